@@ -1,0 +1,59 @@
+package remotereader
+
+import (
+	"context"
+	"io"
+)
+
+// A Store reads the objects of one bucket. It is safe for concurrent use.
+//
+// A Store makes one request a call and never retries: [Bucket] does that. Its
+// errors match one of this package's kinds, and hold no secret.
+type Store interface {
+	// ReadRange streams n bytes from position pos, or fewer if the object ends
+	// first: none if pos is at or past its end. n is positive. The caller
+	// closes the stream; cancelling ctx unblocks a Read. A stream that is cut
+	// before its announced length ends in an error, not in io.EOF.
+	ReadRange(ctx context.Context, key string, pos, n int64) (io.ReadCloser, error)
+}
+
+// An ObjectLister is a Store that can also list keys.
+type ObjectLister interface {
+	Store
+
+	// List returns one page of keys, in rising byte order.
+	List(ctx context.Context, query ListQuery) (ListPage, error)
+}
+
+// A ListQuery asks for one page of a listing.
+type ListQuery struct {
+	// Prefix keeps only the keys that start with it.
+	Prefix string
+
+	// After keeps only the keys that sort after it. It is not used together
+	// with Folders.
+	After string
+
+	// Folders groups the keys that have a slash after Prefix: they appear
+	// once, in ListPage.Folders, cut after that slash.
+	Folders bool
+
+	// Token is the previous page's Next, or empty for the first page.
+	Token string
+}
+
+// A ListPage is part of a listing. It can be short or empty and still have a
+// successor.
+type ListPage struct {
+	Objects []Object
+	Folders []string
+
+	// Next is empty on the last page.
+	Next string
+}
+
+// An Object is one entry of a listing.
+type Object struct {
+	Key  string
+	Size int64
+}
