@@ -1,0 +1,65 @@
+package aiven
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/ktier/ktier/internal/listing"
+	"github.com/ktier/ktier/internal/objectname"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// ListTopic returns every topic ID stored under this name, with its partitions.
+func (r *Reader) ListTopic(ctx context.Context, topic string) ([]remotereader.StoredTopic, error) {
+	prefix := r.prefix + topic + "-"
+	names, err := listing.Folders(ctx, r.bucket, prefix)
+	if err != nil {
+		return nil, err
+	}
+	var topics []remotereader.StoredTopic
+	for _, name := range names {
+		// A topic with a longer name leaves more here than an ID's fixed width.
+		id, ok := objectname.ParseID(name)
+		if !ok {
+			continue
+		}
+		partitions, err := listing.Partitions(ctx, r.bucket, prefix+name+"/")
+		if err != nil {
+			return nil, err
+		}
+		if len(partitions) > 0 {
+			topics = append(topics, remotereader.StoredTopic{ID: id, Partitions: partitions})
+		}
+	}
+	return topics, nil
+}
+
+// ListSegments yields the segments that start at or after from and have all
+// three objects. Those in Iceberg format have none, and look like a hole.
+func (r *Reader) ListSegments(ctx context.Context, partition remotereader.Partition, from int64) iter.Seq2[remotereader.Segment, error] {
+	scheme := listing.Scheme{
+		ParseStem: objectname.ParseStem,
+		Suffixes:  []string{objectname.Log, objectname.Indexes, objectname.Manifest},
+	}
+	return scheme.Segments(ctx, r.bucket, r.prefix+objectname.AivenFolder(partition), partition, from)
+}
+
+// Describe completes a listed segment from its manifest, and needs no RSA key.
+// The bucket does not hold CustomMetadata.
+func (r *Reader) Describe(ctx context.Context, listed remotereader.Segment) (remotereader.Segment, error) {
+	m, stems, err := r.loadManifest(ctx, listed)
+	if errors.Is(err, errCutShort) {
+		key := r.prefix + objectname.AivenFolder(listed.Partition) + objectname.Stem(listed) + objectname.Manifest
+		return remotereader.Segment{}, fmt.Errorf("%s is not yet written in full: %w", key, remotereader.ErrMissing)
+	}
+	if err != nil {
+		return remotereader.Segment{}, err
+	}
+	segment, err := m.describe(listed)
+	if err != nil {
+		return remotereader.Segment{}, fmt.Errorf("%s%s: %w", stems[0], objectname.Manifest, err)
+	}
+	return segment, nil
+}
