@@ -1,0 +1,69 @@
+package realkafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// MetadataTopic is where Kafka records its tiered segments.
+const MetadataTopic = "__remote_log_metadata"
+
+// CreateTieredTopic creates a topic whose segments leave the broker's disk as
+// soon as they are tiered. The active segment is never tiered, and Kafka refuses
+// batches larger than segmentBytes: see kgo.ProducerBatchMaxBytes.
+func (b *Broker) CreateTieredTopic(tb testing.TB, name string, partitions, segmentBytes int) {
+	tb.Helper()
+	sizeKey := "internal.segment.bytes" // Kafka 4 holds segment.bytes to 1 MiB or more
+	if strings.HasPrefix(b.Version, "3.") {
+		sizeKey = "segment.bytes"
+	}
+	configs := map[string]*string{
+		"remote.storage.enable": new("true"),
+		"local.retention.bytes": new("1"),
+		sizeKey:                 new(strconv.Itoa(segmentBytes)),
+	}
+	if _, err := b.Admin().CreateTopic(tb.Context(), int32(partitions), 1, configs, name); err != nil {
+		tb.Fatalf("creating topic %s: %v", name, err)
+	}
+	b.wait(tb, "lead "+name, func(ctx context.Context) error { return b.led(ctx, name, partitions) })
+}
+
+// WaitTiered waits until the offsets below minLocalStart are in the tier only,
+// and returns the local log start that it saw.
+func (b *Broker) WaitTiered(tb testing.TB, topic string, partition int32, minLocalStart int64) int64 {
+	tb.Helper()
+	var localStart int64
+	b.wait(tb, fmt.Sprintf("tier %s/%d up to offset %d", topic, partition, minLocalStart), func(ctx context.Context) error {
+		starts, err := b.Admin().ListLocalLogStartOffsets(ctx, topic)
+		if err := errors.Join(err, starts.Error()); err != nil {
+			return err
+		}
+		o, ok := starts.Lookup(topic, partition)
+		if !ok {
+			return errors.New("no such partition")
+		}
+		if localStart = o.Offset; localStart < minLocalStart {
+			return fmt.Errorf("the local log starts at %d", localStart)
+		}
+		return nil
+	})
+	return localStart
+}
+
+// EmptyMetadataTopic deletes every record now in MetadataTopic. The broker
+// still serves the segments that it has already learned of.
+func (b *Broker) EmptyMetadataTopic(tb testing.TB) {
+	tb.Helper()
+	ends, err := b.Admin().ListEndOffsets(tb.Context(), MetadataTopic)
+	if err := errors.Join(err, ends.Error()); err != nil {
+		tb.Fatalf("listing the ends of %s: %v", MetadataTopic, err)
+	}
+	deleted, err := b.Admin().DeleteRecords(tb.Context(), ends.Offsets())
+	if err := errors.Join(err, deleted.Error()); err != nil {
+		tb.Fatalf("emptying %s: %v", MetadataTopic, err)
+	}
+}

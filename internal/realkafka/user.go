@@ -1,0 +1,74 @@
+package realkafka
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"path/filepath"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+)
+
+// UserOpts returns the options of a client that logs in as User, with SCRAM-SHA-256.
+func (b *Broker) UserOpts() []kgo.Opt {
+	return b.userOpts(scram.Auth{User: b.User, Pass: b.Password}.AsSha256Mechanism())
+}
+
+func (b *Broker) userOpts(mechanism sasl.Mechanism) []kgo.Opt {
+	opts := []kgo.Opt{kgo.SeedBrokers(b.UserAddr), kgo.SASL(mechanism)}
+	if b.tlsConfig != nil {
+		opts = append(opts, kgo.DialTLSConfig(b.tlsConfig.Clone()))
+	}
+	return opts
+}
+
+func (b *Broker) addUserListener(tb testing.TB, props map[string]string, addr string, withTLS bool) {
+	tb.Helper()
+	b.UserAddr, b.User, b.Password = addr, "reader", rand.Text()
+	protocol := "SASL_PLAINTEXT"
+	if withTLS {
+		protocol = "SASL_SSL"
+		dir := tb.TempDir()
+		b.CAFile = filepath.Join(dir, "ca.pem")
+		keystore := filepath.Join(dir, "broker.pem")
+		b.tlsConfig = writeCertificates(tb, b.CAFile, keystore)
+		props["listener.name.user.ssl.keystore.type"] = "PEM"
+		props["listener.name.user.ssl.keystore.location"] = keystore
+	}
+	props["authorizer.class.name"] = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+	props["super.users"] = "User:ANONYMOUS"
+	props["listeners"] += ",USER://" + addr
+	props["advertised.listeners"] += ",USER://" + addr
+	props["listener.security.protocol.map"] += ",USER:" + protocol
+	props["sasl.enabled.mechanisms"] = "SCRAM-SHA-256,SCRAM-SHA-512"
+	const login = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+	props["listener.name.user.scram-sha-256.sasl.jaas.config"] = login
+	props["listener.name.user.scram-sha-512.sasl.jaas.config"] = login
+}
+
+func (b *Broker) createUser(tb testing.TB) {
+	tb.Helper()
+	auth := scram.Auth{User: b.User, Pass: b.Password}
+	for kind, mechanism := range map[kadm.ScramMechanism]sasl.Mechanism{
+		kadm.ScramSha256: auth.AsSha256Mechanism(),
+		kadm.ScramSha512: auth.AsSha512Mechanism(),
+	} {
+		upsert := kadm.UpsertSCRAM{User: b.User, Password: b.Password, Mechanism: kind, Iterations: 4096}
+		altered, err := b.Admin().AlterUserSCRAMs(tb.Context(), nil, []kadm.UpsertSCRAM{upsert})
+		if err := errors.Join(err, altered.Error()); err != nil {
+			tb.Fatalf("creating a %v user: %v", kind, err)
+		}
+		b.wait(tb, "accept "+mechanism.Name(), func(ctx context.Context) error {
+			client, err := kgo.NewClient(b.userOpts(mechanism)...)
+			if err != nil {
+				return err
+			}
+			defer client.Close()
+			return client.Ping(ctx)
+		})
+	}
+}
