@@ -1,0 +1,198 @@
+package recordbatch
+
+import (
+	"slices"
+	"time"
+	"unsafe"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// A Decoder builds the records of one partition, equal in every field to those
+// of [kgo.ProcessFetchPartition]. It has no state and is safe for concurrent use.
+type Decoder struct {
+	Topic     string
+	Partition int32
+
+	// Decompressor, if not nil, replaces the built-in codecs, and is also given
+	// the codec IDs that Kafka leaves undefined. Its output is copied to the slab.
+	Decompressor kgo.Decompressor
+}
+
+// Decode verifies one whole batch and appends its records with
+// from <= offset < until to dst.Records, control records included. After an
+// error dst.Records is as it was.
+//
+// Keys and values point into batch, or into dst if the batch is compressed.
+func (d *Decoder) Decode(dst *Slab, batch []byte, from, until int64) error {
+	var h Header
+	if err := h.parseVerified(batch); err != nil {
+		return err
+	}
+	before := len(dst.Records)
+	var err error
+	if h.Magic == 2 {
+		err = d.decodeBatch(dst, &h, batch[HeaderSize:], from, until)
+	} else {
+		err = d.decodeLegacy(dst, &h, batch, from, until)
+	}
+	if err != nil {
+		dst.Records = dst.Records[:before]
+		return inBatch(h.BaseOffset, err)
+	}
+	return nil
+}
+
+// A record is, in varints but for the one byte of attributes:
+//
+//	length | attributes | timestampDelta | offsetDelta | keyLength key | valueLength value | headerCount | headers
+//
+// and a header is:
+//
+//	keyLength key | valueLength value
+const (
+	minRecordSize = 7
+	minHeaderSize = 2
+)
+
+func (d *Decoder) decodeBatch(dst *Slab, h *Header, body []byte, from, until int64) error {
+	from, until = max(from, h.BaseOffset), min(until, h.LastOffset+1)
+	if from >= until || h.Count == 0 && len(body) == 0 {
+		return nil
+	}
+	if h.Count > MaxRecords {
+		return unsupportedf("%d records are past the limit of %d", h.Count, MaxRecords)
+	}
+	if h.Compressed() {
+		var err error
+		if body, err = d.decompress(dst, h.codec(), body, MaxDecompressedSize); err != nil {
+			return err
+		}
+	}
+	if int(h.Count) > len(body)/minRecordSize {
+		return corruptf("%d records cannot fit in %d bytes", h.Count, len(body))
+	}
+
+	most := int(min(int64(h.Count), until-from))
+	records := dst.records.room(most)[:most]
+	n, err := d.decodeRecords(dst, records, h, body, from, until)
+	if err != nil {
+		return err
+	}
+	dst.records.use(n)
+	before := len(dst.Records)
+	dst.Records = slices.Grow(dst.Records, n)[:before+n]
+	for i, pointers := 0, dst.Records[before:]; i < len(pointers); i++ {
+		pointers[i] = &records[i]
+	}
+	return nil
+}
+
+// decodeRecords checks every record of body, stores those within the range in
+// out, and returns their number.
+func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []byte, from, until int64) (int, error) {
+	var (
+		attrs      = recordAttrs(uint8(h.Attributes) &^ attrNoTimestamp)
+		createTime = h.Attributes&attrLogAppendTime == 0
+		millis     = h.MaxTimestamp
+		timestamp  = recordTime(millis)
+		previous   = h.BaseOffset - 1
+		kept, pos  int
+		allHeaders int64
+	)
+	for index := range h.Count {
+		n, i := varint(body, pos, bits32)
+		var b []byte
+		b, pos = span(body, i, n)
+
+		timeDelta, i := varint(b, 1, bits64)
+		if i == 11 && b[10] > 1 { // a tenth byte has room for one bit
+			i = -1
+		}
+		offsetDelta, i := varint(b, i, bits32)
+		n, i = varint(b, i, bits32)
+		key, i := span(b, i, n)
+		n, i = varint(b, i, bits32)
+		value, i := span(b, i, n)
+		headerCount, i := varint(b, i, bits32)
+		if i < 0 {
+			return 0, corruptf("record %d of %d is cut short or has a bad length", index, h.Count)
+		}
+
+		offset := h.BaseOffset + offsetDelta
+		if offset <= previous || offset > h.LastOffset {
+			return 0, corruptf("record %d has offset %d, outside %d to %d", index, offset, previous+1, h.LastOffset)
+		}
+		previous = offset
+
+		var headers []kgo.RecordHeader
+		if headerCount != 0 {
+			if headerCount < 0 || headerCount > int64((len(b)-i)/minHeaderSize) {
+				return 0, corruptf("record %d: %d headers cannot fit in %d bytes", index, headerCount, len(b)-i)
+			}
+			if allHeaders += headerCount; allHeaders > MaxHeaders {
+				return 0, unsupportedf("headers are past the limit of %d", MaxHeaders)
+			}
+			headers = dst.headers.take(int(headerCount))
+			if i = decodeHeaders(headers, &dst.keys, b, i); i < 0 {
+				return 0, corruptf("record %d has a header with a bad length", index)
+			}
+		}
+		if i != len(b) {
+			return 0, corruptf("record %d has %d bytes left over", index, len(b)-i)
+		}
+		if offset < from || offset >= until {
+			continue
+		}
+
+		if createTime && h.BaseTimestamp+timeDelta != millis {
+			millis = h.BaseTimestamp + timeDelta
+			timestamp = recordTime(millis)
+		}
+		// Field by field, since assigning a literal builds it and then copies it.
+		r := &out[kept]
+		kept++
+		r.Key, r.Value, r.Headers = key, value, headers
+		r.Timestamp = timestamp
+		r.Topic, r.Partition = d.Topic, d.Partition
+		r.Attrs = attrs
+		r.ProducerEpoch, r.ProducerID = h.ProducerEpoch, h.ProducerID
+		r.LeaderEpoch, r.Offset = h.LeaderEpoch, offset
+		r.Context = nil
+	}
+	if pos != len(body) {
+		return 0, corruptf("%d bytes follow the last of %d records", len(body)-pos, h.Count)
+	}
+	return kept, nil
+}
+
+// decodeHeaders fills out from b[i:] and returns the next position, or -1.
+func decodeHeaders(out []kgo.RecordHeader, keys *keyTable, b []byte, i int) int {
+	for place := range out {
+		var (
+			n          int64
+			key, value []byte
+		)
+		n, i = varint(b, i, bits32)
+		key, i = span(b, i, n)
+		n, i = varint(b, i, bits32)
+		value, i = span(b, i, n)
+		if i < 0 || key == nil {
+			return -1
+		}
+		out[place].Key, out[place].Value = keys.intern(key, place), value
+	}
+	return i
+}
+
+// recordTime wraps around past the year 2262, as franz-go does, so that a record
+// is the same whether it came from storage or from a broker.
+func recordTime(millis int64) time.Time { return time.Unix(0, millis*1e6) }
+
+// recordAttrs converts the stored byte, which is all that a kgo.RecordAttrs
+// holds. kgo.NewRecordAttrs cannot set the delete horizon bit, which franz-go's
+// own decoder keeps.
+func recordAttrs(stored uint8) kgo.RecordAttrs {
+	var _ [1]byte = [unsafe.Sizeof(kgo.RecordAttrs{})]byte{} // stops the build if the type grows
+	return *(*kgo.RecordAttrs)(unsafe.Pointer(&stored))
+}

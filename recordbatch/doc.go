@@ -1,0 +1,7 @@
+// Package recordbatch turns the bytes of a Kafka log segment into records. It
+// frames and checks batches, decodes them into the records that franz-go would
+// give, filters aborted transactions, and parses a segment's indexes.
+//
+// It does no I/O. Bad input gives an error that matches [ErrCorrupt] or
+// [ErrUnsupported], never a panic.
+package recordbatch

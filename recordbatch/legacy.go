@@ -1,0 +1,118 @@
+package recordbatch
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// decodeLegacy decodes a verified message of magic 0 or 1.
+func (d *Decoder) decodeLegacy(dst *Slab, h *Header, message []byte, from, until int64) error {
+	key, value, err := legacyFields(h, message)
+	if err != nil {
+		return err
+	}
+	if !h.Compressed() {
+		if from <= h.BaseOffset && h.BaseOffset < until {
+			d.appendLegacy(dst, h, key, value)
+		}
+		return nil
+	}
+
+	set, err := d.decompress(dst, h.codec(), value, MaxDecompressedSize)
+	if err != nil {
+		return err
+	}
+	base, err := innerBase(h, set)
+	if err != nil {
+		return err
+	}
+	for len(set) > 0 {
+		size := int(int32At(set, 8)) + lengthEnd // innerBase has checked it
+		var inner Header
+		if err := inner.parseVerified(set[:size]); err != nil {
+			return fmt.Errorf("inner %w", err)
+		}
+		if key, value, err = legacyFields(&inner, set[:size]); err != nil {
+			return err
+		}
+		set = set[size:]
+
+		// The wrapper decides the timestamp type, and under LogAppendTime the
+		// timestamp, as in the Java consumer.
+		inner.BaseOffset += base
+		inner.Attributes = h.Attributes
+		if h.Attributes&attrLogAppendTime != 0 {
+			inner.MaxTimestamp = h.MaxTimestamp
+		}
+		if from <= inner.BaseOffset && inner.BaseOffset < until {
+			d.appendLegacy(dst, &inner, key, value)
+		}
+	}
+	return nil
+}
+
+// innerBase checks the framing and order of a wrapper's messages, and returns
+// what to add to their offsets.
+func innerBase(wrapper *Header, set []byte) (int64, error) {
+	last := int64(-1)
+	for count := 1; len(set) > 0; count++ {
+		h, err := ParseHeader(set)
+		switch {
+		case err != nil || h.Size > len(set):
+			return 0, corruptf("inner message %d is cut short or has a bad header", count)
+		case h.Magic != wrapper.Magic:
+			return 0, corruptf("inner magic %d in a wrapper of magic %d", h.Magic, wrapper.Magic)
+		case h.Compressed():
+			return 0, corruptf("inner message %d is itself compressed", count)
+		case h.BaseOffset <= last:
+			return 0, corruptf("inner offset %d follows %d", h.BaseOffset, last)
+		case count > MaxRecords:
+			return 0, unsupportedf("inner messages are past the limit of %d", MaxRecords)
+		}
+		last, set = h.BaseOffset, set[h.Size:]
+	}
+	switch {
+	case last < 0:
+		return 0, corruptf("wrapper holds no messages")
+	case wrapper.Magic == 1 && wrapper.LastOffset == 0: // some versions of librdkafka left it unset
+		return 0, nil
+	case last > wrapper.LastOffset:
+		return 0, corruptf("inner offset %d is past the wrapper's", last)
+	case wrapper.Magic == 0: // its inner offsets are absolute
+		return 0, nil
+	}
+	return wrapper.LastOffset - last, nil
+}
+
+func legacyFields(h *Header, message []byte) (key, value []byte, err error) {
+	i := 18 + 8*int(h.Magic) // the header's size leaves room for both lengths
+	key, i = span(message, i+4, int64(int32At(message, i)))
+	if i < 0 || len(message)-i < 4 {
+		return nil, nil, corruptf("message %d has a bad key length", h.BaseOffset)
+	}
+	if value, i = span(message, i+4, int64(int32At(message, i))); i != len(message) {
+		return nil, nil, corruptf("message %d has a bad value length", h.BaseOffset)
+	}
+	return key, value, nil
+}
+
+func (d *Decoder) appendLegacy(dst *Slab, h *Header, key, value []byte) {
+	r := &dst.records.take(1)[0]
+	*r = kgo.Record{
+		Key:           key,
+		Value:         value,
+		Topic:         d.Topic,
+		Partition:     d.Partition,
+		ProducerEpoch: -1,
+		ProducerID:    -1,
+		LeaderEpoch:   -1,
+		Offset:        h.BaseOffset,
+	}
+	if h.Magic == 0 {
+		r.Attrs = recordAttrs(uint8(h.Attributes) | attrNoTimestamp)
+	} else {
+		r.Attrs, r.Timestamp = recordAttrs(uint8(h.Attributes)), recordTime(h.MaxTimestamp)
+	}
+	dst.Records = append(dst.Records, r)
+}

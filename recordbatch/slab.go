@@ -1,0 +1,72 @@
+package recordbatch
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// A Slab owns the memory of decoded records: their structs, their headers and
+// their decompressed bytes. Growing never moves what it has handed out.
+//
+// The zero value is ready to use. A Slab is not safe for concurrent use, and
+// must not be copied once used.
+type Slab struct {
+	// Records holds what has been decoded since the last Reset.
+	Records []*kgo.Record
+
+	records      arena[kgo.Record]
+	headers      arena[kgo.RecordHeader]
+	bytes        arena[byte]
+	keys         keyTable
+	decompressed int64
+}
+
+// Reserve makes room for so many more records and decompressed bytes, so that a
+// run of Decode calls allocates little. It is a hint, and either number may be
+// wrong; but it allocates, so bound a count that comes from an unverified header.
+func (s *Slab) Reserve(records, decompressedBytes int) {
+	records = min(max(records, 0), MaxRecords)
+	s.Records = slices.Grow(s.Records, records)
+	s.records.room(records)
+	s.bytes.room(min(decompressedBytes, MaxDecompressedSize))
+}
+
+// Size returns the bytes of memory that the slab holds, used or not. The batches
+// that its records point into are not counted.
+func (s *Slab) Size() int64 {
+	pointers := int64(cap(s.Records)) * int64(unsafe.Sizeof(uintptr(0)))
+	return pointers + s.records.size() + s.headers.size() + s.bytes.size() + s.keys.size()
+}
+
+// Decompressed returns the bytes that batches have inflated to since the last Reset.
+func (s *Slab) Decompressed() int64 { return s.decompressed }
+
+// Reset empties the slab for reuse. Its records, and their keys, values and
+// header slices, must no longer be in use; header keys stay valid. Until they
+// are overwritten, the old records keep their batches from being collected.
+func (s *Slab) Reset() {
+	s.Records = s.Records[:0]
+	s.records.reset()
+	s.headers.reset()
+	s.bytes.reset()
+	s.keys.reset()
+	s.decompressed = 0
+}
+
+const (
+	poisonText   = "ktier: record used after release"
+	poisonByte   = 0xdb
+	poisonNumber = -poisonByte
+)
+
+// Poison overwrites the slab's records, headers and decompressed bytes, so that
+// use after release is obvious. Call it before Reset. The keys and values of an
+// uncompressed batch lie in the caller's buffer, which it leaves alone.
+func (s *Slab) Poison() {
+	text := slices.Clip([]byte(poisonText))
+	s.records.fill(kgo.Record{Key: text, Value: text, Topic: poisonText, Partition: poisonNumber, Offset: poisonNumber})
+	s.headers.fill(kgo.RecordHeader{Key: poisonText, Value: text})
+	s.bytes.fill(poisonByte)
+}
