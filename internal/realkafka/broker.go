@@ -72,8 +72,9 @@ type Broker struct {
 	tlsConfig *tls.Config
 }
 
-// Start runs a broker until the test ends. It returns once every partition has
-// a leader that answers ListOffsets and, for a corpus, knows its tiered segments.
+// Start runs a broker until the test ends. It returns once groups have a
+// coordinator, and every partition has a leader that answers ListOffsets and,
+// for a corpus, knows its tiered segments.
 func Start(tb testing.TB, opts Options) *Broker {
 	tb.Helper()
 	b := &Broker{Version: opts.Version, TierDir: opts.TierDir}
@@ -121,6 +122,11 @@ func Start(tb testing.TB, opts Options) *Broker {
 	b.client = client
 	tb.Cleanup(client.Close)
 
+	// Kafka creates its offsets topic on first use, and fails that first request.
+	b.wait(tb, "coordinate groups", func(ctx context.Context) error {
+		_, err := b.Admin().FetchOffsets(ctx, "warm-up")
+		return err
+	})
 	b.wait(tb, "lead every partition", b.ledAll)
 	if opts.Corpus != nil {
 		b.wait(tb, "load its tier's metadata", func(ctx context.Context) error { return b.knowsTier(ctx, opts.Corpus) })
