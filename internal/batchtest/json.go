@@ -27,7 +27,7 @@ func JSONValue(r *rand.Rand, size int) []byte {
 		f := jsonFields[i%len(jsonFields)]
 		b = append(append(append(b, '"'), f.name...), `":`...)
 		if f.values == nil {
-			b = strconv.AppendInt(b, r.Int64N(1e11), 10)
+			b = strconv.AppendInt(b, r.Int64N(1e14), 10)
 		} else {
 			b = append(append(append(b, '"'), f.values[r.IntN(len(f.values))]...), '"')
 		}
