@@ -18,13 +18,14 @@ import (
 	"maps"
 
 	"github.com/ktier/ktier/internal/objectname"
+	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
 
 // Past these limits a segment is ErrUnsupported.
 const (
 	maxManifestBytes = 16 << 20
-	maxIndexBytes    = 128 << 20
+	maxIndexBytes    = recordbatch.MaxIndexSize
 	maxChunkBytes    = 256 << 20 // of a compressed or encrypted log
 	maxChunks        = 1 << 21   // of a compressed log
 )

@@ -1,0 +1,110 @@
+// Package kafkalocal reads what LocalTieredStorage wrote: the plugin that Apache
+// Kafka ships for tests and trials. It stores each file of a segment as it is:
+//
+//	{dir}/kafka-tiered-storage/{topic}-{partition}-{topic ID}/{start offset}-{segment ID}.log
+package kafkalocal
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/ktier/ktier/internal/listing"
+	"github.com/ktier/ktier/internal/objectname"
+	"github.com/ktier/ktier/internal/plainlayout"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// Options mirror the broker plugin's settings.
+type Options struct {
+	// Prefix is the folder that leads from the store's root to rsm.config.dir.
+	Prefix string
+
+	// Retry governs each request. The zero value gives the defaults.
+	Retry remotereader.RetryPolicy
+}
+
+// A Reader reads one tier. It is safe for concurrent use.
+type Reader struct {
+	bucket *remotereader.Bucket
+	dir    string
+}
+
+var _ remotereader.SegmentLister = (*Reader)(nil)
+
+// New returns a Reader over store. Listing needs a store that is a
+// [remotereader.ObjectLister].
+func New(store remotereader.Store, opts Options) *Reader {
+	return &Reader{bucket: remotereader.NewBucket(store, opts.Retry), dir: opts.Prefix}
+}
+
+// Open makes no request: a missing segment shows at the first read.
+func (r *Reader) Open(_ context.Context, segment remotereader.Segment) (remotereader.SegmentReader, error) {
+	return r.files(segment), nil
+}
+
+func (r *Reader) files(segment remotereader.Segment) plainlayout.Segment {
+	stem := objectname.KafkaLocalFolder(r.dir, segment.Partition) + objectname.Stem(segment)
+	return plainlayout.Segment{Bucket: r.bucket, Stem: stem, AllIndexes: true}
+}
+
+// ListTopic returns every topic ID stored under this name, with its partitions.
+// The empty folders that a deleted topic can leave do not count as a topic.
+func (r *Reader) ListTopic(ctx context.Context, topic string) ([]remotereader.StoredTopic, error) {
+	names, err := listing.Folders(ctx, r.bucket, objectname.KafkaLocalRoot(r.dir)+topic+"-")
+	if err != nil {
+		return nil, err
+	}
+	var ids []remotereader.UUID
+	partitions := make(map[remotereader.UUID][]int32)
+	for _, name := range names {
+		// A topic with a longer name leaves more here than an ID's fixed width.
+		number, text, _ := strings.Cut(name, "-")
+		index, isNumber := objectname.ParsePartition(number)
+		id, isID := objectname.ParseID(text)
+		if !isNumber || !isID {
+			continue
+		}
+		if partitions[id] == nil {
+			ids = append(ids, id)
+		}
+		partitions[id] = append(partitions[id], index)
+	}
+
+	var topics []remotereader.StoredTopic
+	for _, id := range ids {
+		slices.Sort(partitions[id])
+		stored := remotereader.StoredTopic{ID: id, Partitions: partitions[id]}
+		used, err := r.holdsSegment(ctx, topic, stored)
+		if err != nil {
+			return nil, err
+		}
+		if used {
+			topics = append(topics, stored)
+		}
+	}
+	return topics, nil
+}
+
+func (r *Reader) holdsSegment(ctx context.Context, topic string, stored remotereader.StoredTopic) (bool, error) {
+	for _, index := range stored.Partitions {
+		for _, err := range r.ListSegments(ctx, remotereader.Partition{Topic: topic, TopicID: stored.ID, Index: index}, 0) {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+// ListSegments yields the segments that start at or after from and have every
+// file but the optional transaction index. It also sets their Size.
+func (r *Reader) ListSegments(ctx context.Context, partition remotereader.Partition, from int64) iter.Seq2[remotereader.Segment, error] {
+	// Files grow under their final names. The snapshot is written last, so the
+	// others are complete once it exists.
+	scheme := listing.Scheme{
+		ParseStem: objectname.ParseStem,
+		Suffixes:  []string{objectname.Log, objectname.OffsetIndex, objectname.TimeIndex, objectname.EpochIndex, objectname.Snapshot},
+		PlainLog:  true,
+	}
+	return scheme.Segments(ctx, r.bucket, objectname.KafkaLocalFolder(r.dir, partition), partition, from)
+}
