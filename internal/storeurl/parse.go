@@ -1,0 +1,138 @@
+package storeurl
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// An address is a parsed storage URL.
+type address struct {
+	scheme, bucket, prefix              string
+	endpoint, region, userProject       string
+	anonymous, pathStyle, requesterPays bool
+}
+
+var (
+	parameters = map[string][]string{
+		"s3":     {"endpoint", "anonymous", "region", "path_style", "requester_pays"},
+		"gs":     {"endpoint", "anonymous", "user_project"},
+		"azblob": {"endpoint", "anonymous"},
+		"file":   nil,
+	}
+
+	bucketName = regexp.MustCompile(`^[\w$][\w.-]*$`)
+
+	// Only a name of this shape is quoted: anything else may be a pasted secret.
+	plainName      = regexp.MustCompile(`^[\w-]{1,30}$`)
+	credentialName = regexp.MustCompile(`(?i)key|secret|token|password|credential|^sig|signature|^sas|connection`)
+
+	errCredentials = errors.New("credentials come from the environment, never from the URL")
+)
+
+// parse does not use url.Parse, which would decode the prefix and quote the
+// whole URL in its errors.
+func parse(rawURL string) (address, error) {
+	var a address
+	scheme, rest, found := strings.Cut(strings.TrimSpace(rawURL), "://")
+	a.scheme = strings.ToLower(scheme)
+	if _, known := parameters[a.scheme]; !found || !known {
+		err := errors.New("want s3://bucket/prefix, gs://bucket/prefix, azblob://container/prefix or file:///folder")
+		if found && plainName.MatchString(scheme) {
+			err = fmt.Errorf("unknown scheme %q: %w", scheme, err)
+		}
+		return a, err
+	}
+	rest, query, _ := strings.Cut(rest, "?")
+	a.bucket, a.prefix, found = strings.Cut(rest, "/")
+
+	switch {
+	case strings.Contains(a.bucket, "@"), strings.Contains(a.bucket, ":") && strings.Contains(rest, "@"):
+		return a, fmt.Errorf("a user name or password before the bucket: %w", errCredentials)
+	case a.scheme == "file":
+		if !found || a.bucket != "" && a.bucket != "localhost" {
+			return a, errors.New("a file URL takes an absolute path, as in file:///folder")
+		}
+	case a.bucket == "":
+		return a, errors.New("no bucket name")
+	case !bucketName.MatchString(a.bucket):
+		return a, errors.New("a bucket name has only letters, digits, dots, dashes and underscores; a server goes in ?endpoint=")
+	}
+	return a, a.parseQuery(query)
+}
+
+func (a *address) parseQuery(query string) error {
+	values, err := url.ParseQuery(query)
+	if err != nil {
+		return errors.New("malformed parameters: want name=value pairs joined by &")
+	}
+	names := slices.Sorted(maps.Keys(values))
+	for _, name := range names {
+		if plainName.MatchString(name) && credentialName.MatchString(name) && values.Get(name) != "" {
+			return fmt.Errorf("parameter %q: %w", name, errCredentials)
+		}
+	}
+	for _, name := range names {
+		known := parameters[a.scheme]
+		switch {
+		case !slices.Contains(known, name):
+			takes := a.scheme + " takes " + cmp.Or(strings.Join(known, ", "), "none")
+			if !plainName.MatchString(name) {
+				return errors.New("unknown parameter: " + takes)
+			}
+			return fmt.Errorf("unknown parameter %q: %s", name, takes)
+		case len(values[name]) > 1:
+			return fmt.Errorf("parameter %q is given twice", name)
+		}
+		if err := a.set(name, strings.TrimSpace(values.Get(name))); err != nil {
+			return fmt.Errorf("parameter %q: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (a *address) set(name, value string) (err error) {
+	if value == "" {
+		return errors.New("no value")
+	}
+	switch name {
+	case "endpoint":
+		a.endpoint, err = parseEndpoint(value)
+	case "region":
+		a.region = value
+	case "user_project":
+		a.userProject = value
+	case "anonymous":
+		a.anonymous, err = parseBool(value)
+	case "path_style":
+		a.pathStyle, err = parseBool(value)
+	case "requester_pays":
+		a.requesterPays, err = parseBool(value)
+	}
+	return err
+}
+
+func parseBool(value string) (bool, error) {
+	b, err := strconv.ParseBool(value)
+	if err != nil {
+		return false, errors.New("want true or false")
+	}
+	return b, nil
+}
+
+func parseEndpoint(value string) (string, error) {
+	u, err := url.Parse(value)
+	switch {
+	case err != nil, u.Scheme != "http" && u.Scheme != "https", u.Host == "":
+		return "", errors.New("want a URL that starts with http:// or https://")
+	case u.User != nil, u.RawQuery != "":
+		return "", fmt.Errorf("a user name or a query: %w", errCredentials)
+	}
+	return u.String(), nil
+}

@@ -1,0 +1,159 @@
+// Package azure reads objects from Azure Blob Storage.
+package azure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
+
+	"github.com/ktier/ktier/remotereader"
+	"github.com/ktier/ktier/remotereader/internal/httpstore"
+)
+
+// A Store reads one container. It needs the Storage Blob Data Reader role, or a
+// SAS with the read permission, and list too for listing.
+type Store struct {
+	client    *container.Client
+	transport *http.Transport // nil if the client is the user's
+}
+
+// New returns a store that reads through client, with the SDK's retries turned
+// off for its own calls. The SDK's default transport keeps only 10 idle
+// connections, too few for parallel reads; [Open] makes a better one.
+func New(client *container.Client) *Store { return &Store{client: client} }
+
+// Close drops the idle connections of a store made by [Open].
+func (s *Store) Close() error {
+	if s.transport != nil {
+		s.transport.CloseIdleConnections()
+	}
+	return nil
+}
+
+func oneRequest(ctx context.Context) context.Context {
+	return policy.WithRetryOptions(ctx, policy.RetryOptions{MaxRetries: -1})
+}
+
+// ReadRange implements [remotereader.Store].
+func (s *Store) ReadRange(ctx context.Context, key string, pos, n int64) (io.ReadCloser, error) {
+	// The range goes in x-ms-range, where net/http does not see it, so it would
+	// ask for gzip and inflate from the middle of a blob.
+	ctx = policy.WithHTTPHeader(oneRequest(ctx), http.Header{"Accept-Encoding": {"identity"}})
+	out, err := s.client.NewBlobClient(key).DownloadStream(ctx, &blob.DownloadStreamOptions{
+		Range: blob.HTTPRange{Offset: pos, Count: n},
+	})
+	if err != nil {
+		if refusal, ok := refusalOf(err); ok && refusal.PastEnd() {
+			return http.NoBody, nil
+		}
+		return nil, translate(err)
+	}
+	if out.Body == nil { // how the SDK reports a 304
+		return nil, fmt.Errorf("the reply has no body: %w", remotereader.ErrUnavailable)
+	}
+	reply, err := httpstore.ParseReply(out.Body, valueOr(out.ContentRange, ""), valueOr(out.ContentLength, -1))
+	if err != nil {
+		return nil, err
+	}
+	return reply.Stream(pos, n)
+}
+
+// List implements [remotereader.ObjectLister].
+func (s *Store) List(ctx context.Context, query remotereader.ListQuery) (remotereader.ListPage, error) {
+	list := s.listFlat
+	if query.Folders {
+		list = s.listFolders
+	}
+	page, blobs, err := list(oneRequest(ctx), query)
+	if err != nil {
+		return remotereader.ListPage{}, translate(err)
+	}
+	for _, item := range blobs {
+		// StartFrom is inclusive.
+		if key := valueOr(item.Name, ""); key > query.After && item.Properties != nil {
+			page.Objects = append(page.Objects, remotereader.Object{Key: key, Size: valueOr(item.Properties.ContentLength, 0)})
+		}
+	}
+	return page, nil
+}
+
+var errNoListing = errors.New("the reply is not a listing")
+
+func (s *Store) listFlat(ctx context.Context, query remotereader.ListQuery) (page remotereader.ListPage, _ []*container.BlobItem, _ error) {
+	out, err := s.client.NewListBlobsFlatPager(&container.ListBlobsFlatOptions{
+		Prefix:    optional(query.Prefix),
+		Marker:    optional(query.Token),
+		StartFrom: optional(query.After),
+	}).NextPage(ctx)
+	if err != nil {
+		return page, nil, err
+	}
+	if out.Segment == nil {
+		return page, nil, errNoListing
+	}
+	page.Next = valueOr(out.NextMarker, "")
+	return page, out.Segment.BlobItems, nil
+}
+
+func (s *Store) listFolders(ctx context.Context, query remotereader.ListQuery) (page remotereader.ListPage, _ []*container.BlobItem, _ error) {
+	out, err := s.client.NewListBlobsHierarchyPager("/", &container.ListBlobsHierarchyOptions{
+		Prefix: optional(query.Prefix),
+		Marker: optional(query.Token),
+	}).NextPage(ctx)
+	if err != nil {
+		return page, nil, err
+	}
+	if out.Segment == nil {
+		return page, nil, errNoListing
+	}
+	for _, folder := range out.Segment.BlobPrefixes {
+		page.Folders = append(page.Folders, valueOr(folder.Name, ""))
+	}
+	page.Next = valueOr(out.NextMarker, "")
+	return page, out.Segment.BlobItems, nil
+}
+
+func refusalOf(err error) (httpstore.Refusal, bool) {
+	reply, ok := errors.AsType[*azcore.ResponseError](err)
+	if !ok {
+		return httpstore.Refusal{}, false
+	}
+	refusal := httpstore.Refusal{Status: reply.StatusCode, Code: reply.ErrorCode}
+	if reply.RawResponse != nil {
+		body, _ := runtime.Payload(reply.RawResponse) // already in memory
+		refusal.Detail = string(body)
+	}
+	return refusal, true
+}
+
+func translate(err error) error {
+	if token, ok := errors.AsType[tokenError](err); ok {
+		return httpstore.CredentialsError(token.error)
+	}
+	if refusal, ok := refusalOf(err); ok {
+		return refusal.Err()
+	}
+	return httpstore.NetworkError(err)
+}
+
+func optional(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
+
+func valueOr[T string | int64](p *T, absent T) T {
+	if p == nil {
+		return absent
+	}
+	return *p
+}

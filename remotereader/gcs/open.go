@@ -1,0 +1,82 @@
+package gcs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+
+	"cloud.google.com/go/auth"
+	"cloud.google.com/go/auth/credentials"
+	"cloud.google.com/go/storage"
+	"google.golang.org/api/option"
+	htransport "google.golang.org/api/transport/http"
+
+	"github.com/ktier/ktier/remotereader/internal/httpstore"
+)
+
+// Options say how [Open] reaches a bucket.
+type Options struct {
+	// Endpoint is the URL of an emulator or a private endpoint, with or without
+	// the closing /storage/v1/.
+	Endpoint string
+
+	// Anonymous sends requests with no token. STORAGE_EMULATOR_HOST implies it.
+	Anonymous bool
+
+	// UserProject is the project billed for reading a Requester Pays bucket.
+	UserProject string
+
+	// Credentials replaces Application Default Credentials.
+	Credentials *auth.Credentials
+}
+
+// Open returns a store with a client of its own, tuned for parallel reads. It
+// makes no request to the bucket, but fails if there are no credentials to be
+// found. ctx bounds this call only.
+func Open(ctx context.Context, bucket string, options Options) (*Store, error) {
+	if bucket == "" {
+		return nil, errors.New("gcs: the bucket name is empty")
+	}
+	if options.Anonymous && options.Credentials != nil {
+		return nil, errors.New("gcs: Anonymous and Credentials are both set")
+	}
+	// The SDK keeps the context, to refresh tokens with.
+	ctx = context.WithoutCancel(ctx)
+
+	transport := httpstore.NewTransport()
+	authenticated, err := authenticate(ctx, transport, options)
+	if err != nil {
+		return nil, fmt.Errorf("gcs: %w", httpstore.CredentialsError(err))
+	}
+	// The transport adds the token. Without the second option, the SDK would
+	// search for credentials of its own.
+	opts := []option.ClientOption{option.WithHTTPClient(httpstore.NewClient(authenticated)), option.WithoutAuthentication()}
+	if options.Endpoint != "" {
+		base := strings.TrimSuffix(strings.TrimSuffix(options.Endpoint, "/"), "/storage/v1")
+		opts = append(opts, option.WithEndpoint(base+"/storage/v1/"))
+	}
+	client, err := storage.NewClient(ctx, opts...)
+	if err != nil {
+		return nil, fmt.Errorf("gcs: %s", httpstore.Redact(err.Error()))
+	}
+	store := New(client.Bucket(bucket).UserProject(options.UserProject))
+	store.client, store.transport = client, transport
+	return store, nil
+}
+
+func authenticate(ctx context.Context, base http.RoundTripper, options Options) (http.RoundTripper, error) {
+	creds := options.Credentials
+	if creds == nil {
+		if options.Anonymous || os.Getenv("STORAGE_EMULATOR_HOST") != "" {
+			return base, nil
+		}
+		var err error
+		if creds, err = credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{storage.ScopeReadOnly}}); err != nil {
+			return nil, err
+		}
+	}
+	return htransport.NewTransport(ctx, base, option.WithAuthCredentials(creds), option.WithTelemetryDisabled())
+}

@@ -1,0 +1,127 @@
+package httpstore
+
+import (
+	"context"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A Refusal is a reply with an error status.
+type Refusal struct {
+	Status int
+	Code   string // the service's name for the error, if any
+
+	// Detail helps to tell the kind and is never printed, since services quote
+	// the request's signature or token in it.
+	Detail string
+}
+
+// ParseRefusal reads the XML error document that S3, GCS and Azure all send.
+// Any other body leaves the code empty.
+func ParseRefusal(status int, body []byte) Refusal {
+	var document struct{ Code string }
+	_ = xml.Unmarshal(body, &document)
+	return Refusal{Status: status, Code: document.Code, Detail: string(body)}
+}
+
+// PastEnd says whether the range starts at or past the object's end.
+func (r Refusal) PastEnd() bool { return r.Status == http.StatusRequestedRangeNotSatisfiable }
+
+// Err returns the refusal as an error of its kind.
+func (r Refusal) Err() error { return r.ErrAs(r.Kind()) }
+
+var plainCode = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9.]{0,59}$`)
+
+// ErrAs returns the refusal as an error of the given kind.
+func (r Refusal) ErrAs(kind error) error {
+	name := r.Code
+	if !plainCode.MatchString(name) {
+		name = http.StatusText(r.Status)
+	}
+	return fmt.Errorf("%w: HTTP %d %s", kind, r.Status, name)
+}
+
+// S3 and Azure have no code of their own for a signed URL that has run out.
+var expiryDetail = regexp.MustCompile(`Request has expired|not valid in the specified (key )?time frame|Signed expiry time`)
+
+// Kind tells the kind from the code first, since S3 reports an archived object
+// as 403 and an expired token as 400.
+func (r Refusal) Kind() error {
+	switch r.Code {
+	case "InvalidObjectState", "BlobArchived", "BlobBeingRehydrated":
+		return remotereader.ErrArchived
+	case "ExpiredToken", "TokenRefreshRequired", "RequestExpired", "RequestTimeTooSkewed":
+		return remotereader.ErrExpired
+	case "SlowDown", "SlowDownRead", "ServerBusy", "Throttling", "ThrottlingException", "RequestLimitExceeded", "KMS.ThrottlingException":
+		return remotereader.ErrThrottled
+	case "RequestTimeout":
+		return remotereader.ErrUnavailable
+	case "NoAuthenticationInformation":
+		return remotereader.ErrDenied
+	}
+	switch {
+	case r.Status == http.StatusNotFound:
+		return remotereader.ErrMissing
+	case r.Status == http.StatusTooManyRequests:
+		return remotereader.ErrThrottled
+	case r.Status == http.StatusUnauthorized && !strings.Contains(r.Detail, "Anonymous caller"),
+		r.Status == http.StatusForbidden && expiryDetail.MatchString(r.Detail):
+		return remotereader.ErrExpired
+	case r.Status == http.StatusRequestTimeout, r.Status >= 500, r.Status < 300:
+		return remotereader.ErrUnavailable
+	}
+	return remotereader.ErrDenied
+}
+
+// NetworkError returns err, a request or body that failed with no refusal, as
+// an ErrUnavailable.
+func NetworkError(err error) error { return redacted(remotereader.ErrUnavailable, err) }
+
+// CredentialsError returns err, a failure to get credentials, as an ErrDenied,
+// or as an ErrUnavailable if their source could not be reached.
+func CredentialsError(err error) error {
+	kind := remotereader.ErrDenied
+	if Unreachable(err) {
+		kind = remotereader.ErrUnavailable
+	}
+	return redacted(kind, fmt.Errorf("get credentials: %w", err))
+}
+
+// Unreachable says whether err comes from the network or a context.
+func Unreachable(err error) bool {
+	_, dial := errors.AsType[*net.OpError](err)
+	_, request := errors.AsType[*url.Error](err)
+	return dial || request || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+}
+
+// urlSecrets matches a URL's query and its user information.
+var urlSecrets = regexp.MustCompile(`\?[^\s"]+|//[^\s"/]*@`)
+
+// Redact removes from text the parts of any URL that can hold a secret.
+func Redact(text string) string {
+	return urlSecrets.ReplaceAllStringFunc(text, func(match string) string {
+		if match[0] == '/' {
+			return "//"
+		}
+		return ""
+	})
+}
+
+// redacted keeps only the text of err, as its chain can hold a signed URL.
+func redacted(kind, err error) error {
+	text := Redact(err.Error())
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		// This also removes a query that has spaces in it.
+		bare, _, _ := strings.Cut(request.URL, "?")
+		text = Redact(strings.ReplaceAll(err.Error(), request.URL, bare))
+	}
+	return fmt.Errorf("%w: %s", kind, text)
+}

@@ -1,0 +1,37 @@
+// Package httpstore holds what the stores that speak HTTP have in common: a
+// transport, the checks on a ranged reply, and errors that hold no secret.
+package httpstore
+
+import (
+	"net"
+	"net/http"
+	"time"
+)
+
+const idleConnections = 512
+
+// NewTransport returns a transport for many parallel ranged reads. It speaks
+// only HTTP/1.1, since HTTP/2 would put them all on one connection.
+func NewTransport() *http.Transport {
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	return &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 10 * time.Second,
+		Protocols:           &protocols,
+		DisableCompression:  true,
+		MaxIdleConns:        idleConnections,
+		MaxIdleConnsPerHost: idleConnections,
+		IdleConnTimeout:     time.Minute,
+	}
+}
+
+// NewClient returns a client that follows no redirect, which would carry a
+// signature to another host.
+func NewClient(transport http.RoundTripper) *http.Client {
+	return &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}

@@ -1,0 +1,104 @@
+package s3
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/ktier/ktier/remotereader/internal/httpstore"
+)
+
+// Options say how [Open] reaches a bucket. What they leave out comes from AWS's
+// usual environment variables and files, which are not read at all if
+// Credentials and Region are both set.
+type Options struct {
+	// Region is the bucket's region. With none here or in the environment, it
+	// is us-east-1, which most compatible servers accept.
+	Region string
+
+	// Endpoint is the URL of a compatible server.
+	Endpoint string
+
+	// PathStyle puts the bucket in the path instead of the host name, as most
+	// compatible servers need.
+	PathStyle bool
+
+	// Anonymous sends unsigned requests.
+	Anonymous bool
+
+	// RequesterPays accepts the charges for reading a Requester Pays bucket.
+	RequesterPays bool
+
+	// Credentials replaces the default chain. They are cached, and asked for
+	// again when they expire or S3 says that they have.
+	Credentials aws.CredentialsProvider
+}
+
+// Open returns a store with a client of its own, tuned for parallel reads. It
+// makes no request to the bucket, but fails if the default chain is used and
+// has no credentials. ctx bounds this call only.
+func Open(ctx context.Context, bucket string, options Options) (*Store, error) {
+	if bucket == "" {
+		return nil, errors.New("s3: the bucket name is empty")
+	}
+	if options.Anonymous && options.Credentials != nil {
+		return nil, errors.New("s3: Anonymous and Credentials are both set")
+	}
+	cfg, err := loadConfig(ctx, options)
+	if err != nil {
+		return nil, fmt.Errorf("s3: %w", err)
+	}
+
+	transport := httpstore.NewTransport()
+	if loaded, ok := cfg.HTTPClient.(*awshttp.BuildableClient); ok {
+		if loadedTLS := loaded.GetTransport().TLSClientConfig; loadedTLS != nil {
+			transport.TLSClientConfig = &tls.Config{RootCAs: loadedTLS.RootCAs} // from AWS_CA_BUNDLE
+		}
+	}
+	store := New(awss3.NewFromConfig(cfg, func(o *awss3.Options) {
+		o.Region = cmp.Or(o.Region, "us-east-1")
+		o.HTTPClient = httpstore.NewClient(transport)
+		o.UsePathStyle = options.PathStyle
+		if options.Endpoint != "" {
+			o.BaseEndpoint = &options.Endpoint
+		}
+	}), bucket)
+	store.transport = transport
+	if options.RequesterPays {
+		RequesterPays()(store)
+	}
+	return store, nil
+}
+
+func loadConfig(ctx context.Context, options Options) (aws.Config, error) {
+	credentials := options.Credentials
+	if _, cached := credentials.(*aws.CredentialsCache); credentials != nil && !cached {
+		credentials = aws.NewCredentialsCache(credentials)
+	}
+	if credentials != nil && options.Region != "" {
+		return aws.Config{Region: options.Region, Credentials: credentials}, nil
+	}
+	if options.Anonymous {
+		credentials = aws.AnonymousCredentials{}
+	}
+
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(options.Region), config.WithCredentialsProvider(credentials))
+	if err != nil {
+		return aws.Config{}, fmt.Errorf("load AWS configuration: %w", err)
+	}
+	// The chain can take longer to fail than a read waits for its first byte,
+	// which would hide the cause.
+	if credentials == nil {
+		if _, err := cfg.Credentials.Retrieve(ctx); err != nil {
+			return aws.Config{}, credentialsError(err)
+		}
+	}
+	return cfg, nil
+}
