@@ -12,7 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-var errTooLarge = errors.New("output too large")
+var (
+	errTooLarge  = errors.New("output too large")
+	errFalseSize = errors.New("input claims more bytes than it can hold")
+)
 
 // decompress inflates src into the slab, to at most limit bytes.
 func (d *Decoder) decompress(dst *Slab, codec kgo.CompressionCodecType, src []byte, limit int) ([]byte, error) {
@@ -175,7 +178,7 @@ func (o *output) snappyBlock(block []byte) error {
 		return err
 	}
 	if n/maxSnappyRatio > len(block) {
-		return errors.New("block claims more bytes than it can hold")
+		return errFalseSize
 	}
 	if err := o.need(n); err != nil {
 		return err
@@ -200,9 +203,23 @@ var zstdDecoders = sync.Pool{New: func() any {
 	return d
 }}
 
+const maxZstdRatio = 32 << 10 // at best, 4 bytes stand for 128 KiB
+
 // zstd starts again with more room until the output fits, since a streaming
 // encoder does not state its size.
 func (o *output) zstd(src []byte) error {
+	var h zstd.Header
+	if h.Decode(src) == nil && h.HasFCS {
+		if h.FrameContentSize > uint64(o.limit) {
+			return errTooLarge
+		}
+		if int(h.FrameContentSize)/maxZstdRatio > len(src) {
+			return errFalseSize
+		}
+		if err := o.need(int(h.FrameContentSize)); err != nil {
+			return err
+		}
+	}
 	d := zstdDecoders.Get().(*zstd.Decoder)
 	defer zstdDecoders.Put(d)
 	for {
@@ -211,6 +228,9 @@ func (o *output) zstd(src []byte) error {
 		case errors.Is(err, zstd.ErrWindowSizeExceeded):
 			return unsupportedf("zstd: %w", err)
 		case errors.Is(err, zstd.ErrDecoderSizeExceeded):
+			if cap(o.buf)/maxZstdRatio > len(src) {
+				return errFalseSize
+			}
 			if err := o.expand(); err != nil {
 				return err
 			}

@@ -1,0 +1,104 @@
+package recordbatch_test
+
+import (
+	"errors"
+	"io"
+	"testing"
+
+	"github.com/ktier/ktier/internal/batchtest"
+	"github.com/ktier/ktier/recordbatch"
+)
+
+func TestParseHeader(t *testing.T) {
+	b := batchtest.Batch{BaseOffset: 40, LeaderEpoch: 3, ProducerID: 8, Transactional: true, LastOffset: 45,
+		Records: []batchtest.Record{{Timestamp: 100}, {Timestamp: 130}}}
+	for _, c := range []struct {
+		batch []byte
+		want  recordbatch.Header
+	}{
+		{b.Bytes(), recordbatch.Header{BaseOffset: 40, LastOffset: 45, Size: 75, LeaderEpoch: 3, Magic: 2, Attributes: 16,
+			BaseTimestamp: 100, MaxTimestamp: 130, ProducerID: 8, Count: 2}},
+		{b.Legacy(1), recordbatch.Header{BaseOffset: 40, LastOffset: 40, Size: 34, LeaderEpoch: -1, Magic: 1,
+			BaseTimestamp: 100, MaxTimestamp: 100, ProducerID: -1, ProducerEpoch: -1, Count: 1}},
+		{b.Legacy(0), recordbatch.Header{BaseOffset: 40, LastOffset: 40, Size: 26, LeaderEpoch: -1,
+			BaseTimestamp: -1, MaxTimestamp: -1, ProducerID: -1, ProducerEpoch: -1, Count: 1}},
+	} {
+		enough := min(recordbatch.HeaderSize, c.want.Size)
+		if got := header(t, c.batch[:enough]); got != c.want {
+			t.Errorf("got %+v, want %+v", got, c.want)
+		}
+		for n := range enough {
+			if _, err := recordbatch.ParseHeader(c.batch[:n]); err != io.ErrUnexpectedEOF { //nolint:errorlint // it must not be wrapped
+				t.Errorf("magic %d, %d bytes: got %v", c.want.Magic, n, err)
+			}
+		}
+		if n := testing.AllocsPerRun(5, func() { header(t, c.batch) }); n != 0 {
+			t.Errorf("%v allocations", n)
+		}
+	}
+}
+
+func TestParseHeaderRefuses(t *testing.T) {
+	for name, c := range map[string]struct {
+		at    int
+		bytes string
+		want  error
+	}{
+		"negative offset":     {0, "\x80", recordbatch.ErrCorrupt},
+		"overflowing offset":  {0, "\x7f\xff\xff\xff\xff\xff\xff\xfe", recordbatch.ErrCorrupt},
+		"negative length":     {8, "\x80", recordbatch.ErrCorrupt},
+		"zero length":         {11, "\x00", recordbatch.ErrCorrupt},
+		"length in header":    {11, "\x30", recordbatch.ErrCorrupt},
+		"length past limit":   {8, "\x7f", recordbatch.ErrUnsupported},
+		"negative epoch":      {12, "\x80", recordbatch.ErrCorrupt},
+		"unknown magic":       {16, "\x03", recordbatch.ErrUnsupported},
+		"negative last delta": {23, "\x80", recordbatch.ErrCorrupt},
+		"negative count":      {57, "\x80", recordbatch.ErrCorrupt},
+		"count past offsets":  {60, "\x0b", recordbatch.ErrCorrupt},
+	} {
+		b := rawBatch(0, 0)
+		copy(b[c.at:], c.bytes)
+		if _, err := recordbatch.ParseHeader(b); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v, want %v", name, err, c.want)
+		}
+	}
+}
+
+func TestVerifyNoticesEveryCoveredByte(t *testing.T) {
+	legacy := batchtest.Batch{Records: []batchtest.Record{{Value: []byte("v")}}}.Legacy(1)
+	for _, batch := range [][]byte{testdata(t, "java-none.batch")[0], legacy} {
+		if err := recordbatch.Verify(batch); err != nil {
+			t.Fatal(err)
+		}
+		for i := 16; i < len(batch); i++ {
+			batch[i] ^= 1
+			if recordbatch.Verify(batch) == nil {
+				t.Errorf("a flip in byte %d passed", i)
+			}
+			batch[i] ^= 1
+		}
+	}
+}
+
+func TestSequence(t *testing.T) {
+	s := recordbatch.Sequence{Next: 10, End: 30, Epoch: -1}
+	for _, c := range []struct {
+		base, last   int64
+		epoch        int32
+		gap, corrupt bool
+	}{
+		{9, 12, 0, false, true},
+		{10, 12, 2, false, false},
+		{12, 13, 2, false, true},
+		{13, 13, -1, false, false},
+		{14, 14, 1, false, true},
+		{15, 20, 3, true, false},
+		{21, 31, 3, false, true},
+		{21, 30, 3, false, false},
+	} {
+		gap, err := s.Advance(recordbatch.Header{BaseOffset: c.base, LastOffset: c.last, LeaderEpoch: c.epoch})
+		if gap != c.gap || errors.Is(err, recordbatch.ErrCorrupt) != c.corrupt {
+			t.Errorf("%+v: got gap %v, error %v", c, gap, err)
+		}
+	}
+}
