@@ -1,0 +1,62 @@
+package kafkalocal
+
+import (
+	"bytes"
+	"errors"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/ktier/ktier/internal/corpus"
+	"github.com/ktier/ktier/internal/layouttest"
+	"github.com/ktier/ktier/remotereader"
+	"github.com/ktier/ktier/remotereader/file"
+)
+
+func TestListingAgreesWithMetadataTopic(t *testing.T) {
+	cluster := corpus.Load(t, corpus.KafkaLocal)
+	found := layouttest.Discover(t, New(file.New(cluster.WriteBucket(t)), Options{}), cluster)
+	for _, want := range layouttest.Finished(t, cluster) {
+		// The broker made no transaction index, and its absence proves nothing.
+		want.TxnIndexEmpty = false
+		if got := found[want.ID]; !reflect.DeepEqual(got, want) {
+			t.Errorf("listed %+v\nmetadata topic says %+v", got, want)
+		}
+		delete(found, want.ID)
+	}
+	// The objects of a deleted topic outlive its metadata.
+	for _, extra := range found {
+		if extra.Partition.Topic != "recreated" {
+			t.Errorf("listed %+v, which is not finished", extra)
+		}
+	}
+}
+
+func TestReadsWhatKafkaWrote(t *testing.T) {
+	cluster := corpus.Load(t, corpus.KafkaLocal)
+	reader := New(layouttest.Bucket(cluster), Options{})
+	for _, segment := range layouttest.Finished(t, cluster) {
+		s, err := reader.Open(t.Context(), segment)
+		if err != nil {
+			t.Fatal(err)
+		}
+		log := make([]byte, segment.Size)
+		if err := s.ReadLog(t.Context(), log, 0); err != nil || !bytes.Equal(log, cluster.Objects[s.Name()]) {
+			t.Fatalf("%s is wrong: %v", s.Name(), err)
+		}
+		layouttest.WantError(t, s.ReadLog(t.Context(), log, 1), remotereader.ErrCorrupt, s.Name())
+
+		for index, suffix := range map[remotereader.Index]string{
+			remotereader.OffsetIndex:      ".index",
+			remotereader.TimeIndex:        ".timeindex",
+			remotereader.TransactionIndex: ".txnindex",
+			remotereader.LeaderEpochIndex: ".leader_epoch_checkpoint",
+		} {
+			want, exists := cluster.Objects[strings.TrimSuffix(s.Name(), ".log")+suffix]
+			got, err := s.ReadIndex(t.Context(), index)
+			if !bytes.Equal(got, want) || exists != (err == nil) || !exists && !errors.Is(err, remotereader.ErrMissing) {
+				t.Errorf("%s: %s index has %d bytes, want %d: %v", s.Name(), index, len(got), len(want), err)
+			}
+		}
+	}
+}
