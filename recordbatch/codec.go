@@ -131,7 +131,7 @@ func (o *output) gzip(src []byte) error {
 		// With no byte spare, this read can still find the end of the stream.
 		n, err := r.Read(o.spare())
 		o.advance(n)
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err == nil && n == 0 && len(o.spare()) == 0 {
