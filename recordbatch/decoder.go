@@ -193,6 +193,6 @@ func recordTime(millis int64) time.Time { return time.Unix(0, millis*1e6) }
 // holds. kgo.NewRecordAttrs cannot set the delete horizon bit, which franz-go's
 // own decoder keeps.
 func recordAttrs(stored uint8) kgo.RecordAttrs {
-	_ = [1]byte([unsafe.Sizeof(kgo.RecordAttrs{})]byte{}) // stops the build if the type grows
+	_ = [1]byte{}[unsafe.Sizeof(kgo.RecordAttrs{})-1] // stops the build if the type grows
 	return *(*kgo.RecordAttrs)(unsafe.Pointer(&stored))
 }
