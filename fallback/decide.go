@@ -1,0 +1,89 @@
+package fallback
+
+import "time"
+
+const (
+	firstWait   = 500 * time.Millisecond
+	longestWait = 30 * time.Second
+
+	// forgiveAfter is how long storage must work before its earlier failures
+	// stop lengthening the wait. It keeps a flaky bucket from flapping.
+	forgiveAfter = 2 * time.Minute
+
+	// badSegmentsInARow is how many segments may fail, with nothing read
+	// between them, before the bucket itself is suspected.
+	badSegmentsInARow = 3
+)
+
+// A Failure is one failed attempt to read from storage.
+type Failure struct {
+	Reason Reason
+	Time   time.Time
+
+	// Offset is the next offset that the partition needs.
+	Offset int64
+
+	// Progressed is true if storage gave something since the last failure.
+	Progressed bool
+
+	// BrokerHasIt is false if no broker could serve Offset.
+	BrokerHasIt bool
+}
+
+// An Action is what a partition does after a [Failure].
+type Action int
+
+const (
+	// Retry locates and reads the offset again at once.
+	Retry Action = iota
+	// Report gives the caller the error, and tries storage after a wait.
+	Report
+	// BrokerForSegment reads the rest of the bad segment from the broker.
+	BrokerForSegment
+	// BrokerUntilRecovery reads from the broker until a probe of storage works.
+	BrokerUntilRecovery
+)
+
+// A History is what one partition remembers of its failures. The zero value
+// has none.
+type History struct {
+	last    Failure
+	retried bool
+	recent  int // failures not yet forgiven
+	barren  int // failures with no progress between them
+}
+
+// Decide records a failure in h and chooses what to do about it.
+func (p Policy) Decide(h *History, f Failure) Action {
+	if f.Progressed {
+		h.barren = 0
+		if f.Time.Sub(h.last.Time) >= forgiveAfter {
+			h.recent = 0
+		}
+	}
+	secondLook := h.retried && h.last.Offset == f.Offset
+	h.last = f
+	if f.Reason.fleeting() && !secondLook {
+		h.retried = true
+		return Retry
+	}
+	h.recent++
+	h.barren++
+	switch {
+	case p.off || !f.BrokerHasIt:
+		return Report
+	case f.Reason.local() && h.barren < badSegmentsInARow:
+		return BrokerForSegment
+	}
+	return BrokerUntilRecovery
+}
+
+// Failures counts the failures that still lengthen the partition's [Backoff].
+func (h *History) Failures() int { return h.recent }
+
+// Backoff returns the wait after a number of failures: half a second, doubling
+// up to 30 seconds. jitter, from 0 to 1, takes up to half of it off.
+func Backoff(failures int, jitter float64) time.Duration {
+	wait := min(firstWait<<min(max(failures-1, 0), 16), longestWait)
+	return wait - time.Duration(float64(wait)*jitter/2)
+}

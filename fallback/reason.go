@@ -1,0 +1,45 @@
+package fallback
+
+// A Reason says why storage could not serve an offset. Its text is stable, and
+// suits a metric label.
+type Reason string
+
+const (
+	// Missing: an object of the segment is not in the bucket.
+	Missing Reason = "missing"
+	// Denied: the bucket refused the credentials.
+	Denied Reason = "denied"
+	// Expired: the credentials ran out and could not be renewed.
+	Expired Reason = "expired"
+	// Throttled: the bucket kept throttling at the lowest parallelism.
+	Throttled Reason = "throttled"
+	// Archived: the object is in a storage class that must be restored first.
+	Archived Reason = "archived"
+	// Unavailable: the network or the service failed, or stalled.
+	Unavailable Reason = "unavailable"
+	// Corrupt: the bytes failed a checksum or contradict the metadata.
+	Corrupt Reason = "corrupt"
+	// Unsupported: the segment's format, key or size is not one we can read.
+	Unsupported Reason = "unsupported"
+	// Unlocated: no locator could name a segment that holds the offset.
+	Unlocated Reason = "unlocated"
+	// Undecided: nothing proves whether a transaction committed or aborted.
+	Undecided Reason = "undecided"
+)
+
+// local reports whether the reason says nothing about other segments.
+func (r Reason) local() bool {
+	switch r {
+	case Missing, Archived, Corrupt, Unsupported, Unlocated, Undecided:
+		return true
+	case Denied:
+		return true // S3 denies a missing key to callers who may not list
+	}
+	return false
+}
+
+// fleeting reports whether a second look often cures it: a bit flipped on the
+// wire, a location that had gone stale, a dropped connection to the leader.
+func (r Reason) fleeting() bool {
+	return r == Corrupt || r == Missing || r == Unlocated || r == Undecided
+}

@@ -1,0 +1,148 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/remotereader"
+)
+
+// roundTimeout bounds one round of requests to one broker.
+const roundTimeout = 15 * time.Second
+
+var errOmitted = errors.New("the broker's reply left the partition out")
+
+// A Cluster makes requests through a client that is not fetching, so that they
+// never wait behind a long poll. It is safe for concurrent use.
+type Cluster struct {
+	client *kgo.Client
+	ctx    context.Context
+	stop   context.CancelFunc
+	wg     sync.WaitGroup
+
+	metadata batcher
+
+	mu      sync.Mutex // guards leaders
+	leaders map[int32]*batcher
+}
+
+// New returns a Cluster that must be closed once no call is in progress.
+func New(client *kgo.Client) *Cluster {
+	c := &Cluster{client: client, leaders: make(map[int32]*batcher)}
+	c.ctx, c.stop = context.WithCancel(client.Context())
+	c.metadata = batcher{round: c.findLeaders, wg: &c.wg}
+	return c
+}
+
+// Close abandons the rounds in progress and waits for them.
+func (c *Cluster) Close() {
+	c.stop()
+	c.wg.Wait()
+}
+
+// View returns a view taken after the call began. known, if not nil, is an
+// earlier one, which saves rebuilding the lineage.
+func (c *Cluster) View(ctx context.Context, key Key, known *View) (*View, error) {
+	q := &query{known: known}
+	q.view.Partition = remotereader.Partition{Topic: key.Topic, Index: key.Partition}
+	q.view.Taken = time.Now()
+	if err := c.metadata.do(ctx, q); err != nil {
+		return nil, err
+	}
+	if err := c.leader(q.view.Leader).do(ctx, q); err != nil {
+		return nil, err
+	}
+	view := q.view
+	return &view, nil
+}
+
+// PartitionCount returns how many partitions a topic has.
+func (c *Cluster) PartitionCount(ctx context.Context, topic string) (int32, error) {
+	q := new(query)
+	q.view.Partition = remotereader.Partition{Topic: topic, Index: anyPartition}
+	if err := c.metadata.do(ctx, q); err != nil {
+		return 0, err
+	}
+	return q.view.PartitionCount, nil
+}
+
+// anyPartition marks a query about a whole topic.
+const anyPartition = -1
+
+func (c *Cluster) leader(id int32) *batcher {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.leaders[id] == nil {
+		c.leaders[id] = &batcher{wg: &c.wg, round: func(queries []*query) {
+			ctx, cancel := context.WithTimeout(c.ctx, roundTimeout)
+			defer cancel()
+			broker := c.client.Broker(int(id))
+			listBounds(ctx, broker, queries)
+			probe(ctx, broker, queries)
+			traceLineages(ctx, broker, queries)
+		}}
+	}
+	return c.leaders[id]
+}
+
+// findLeaders fills in each query's topic ID and leader.
+func (c *Cluster) findLeaders(queries []*query) {
+	ctx, cancel := context.WithTimeout(c.ctx, roundTimeout)
+	defer cancel()
+	topics := byTopic(queries)
+	req := kmsg.NewPtrMetadataRequest()
+	for name := range topics {
+		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+	}
+	resp, err := req.RequestWith(ctx, c.client)
+	if err != nil {
+		fail(queries, err)
+		return
+	}
+	for _, topic := range resp.Topics {
+		if topic.Topic != nil {
+			fillLeaders(topics[*topic.Topic], topic)
+			delete(topics, *topic.Topic)
+		}
+	}
+	for _, omitted := range topics {
+		fail(omitted, errOmitted)
+	}
+}
+
+func fillLeaders(queries []*query, topic kmsg.MetadataResponseTopic) {
+	if err := kerr.ErrorForCode(topic.ErrorCode); err != nil {
+		fail(queries, err)
+		return
+	}
+	partitions := make(map[int32]*kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
+	for i := range topic.Partitions {
+		partitions[topic.Partitions[i].Partition] = &topic.Partitions[i]
+	}
+	for _, q := range queries {
+		q.view.Partition.TopicID = topic.TopicID
+		q.view.PartitionCount = int32(len(partitions))
+		switch p := partitions[q.view.Partition.Index]; {
+		case q.view.Partition.Index == anyPartition:
+		case p == nil:
+			q.err = kerr.UnknownTopicOrPartition
+		case p.Leader < 0:
+			q.err = kerr.LeaderNotAvailable
+		default:
+			q.view.Leader, q.view.LeaderEpoch = p.Leader, p.LeaderEpoch
+		}
+	}
+}
+
+// Transient reports whether err is the kind that a consumer retries without
+// telling its caller: anything but a definite refusal by a broker.
+func Transient(err error) bool {
+	var refusal *kerr.Error
+	return !errors.As(err, &refusal) || refusal.Retriable
+}

@@ -1,0 +1,113 @@
+package leader
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A trace rebuilds one lineage, from the newest epoch back. Asked about epoch
+// e, a leader names the greatest epoch it knows that is not above e, and where
+// the next one starts.
+type trace struct {
+	*query
+	ask      int32
+	epoch    int32 // the epoch whose start the next reply gives; -1 at first
+	reversed Lineage
+}
+
+// step takes a reply and reports whether the lineage is complete.
+func (t *trace) step(epoch int32, end int64) bool {
+	if epoch < 0 {
+		return true // the leader knows no such epoch: the rest has none
+	}
+	if t.epoch >= 0 {
+		n := len(t.reversed)
+		switch {
+		case n == 0 || end < t.reversed[n-1].Offset:
+			t.reversed = append(t.reversed, remotereader.EpochStart{Epoch: t.epoch, Offset: end})
+		case t.startEpoch < 0:
+			return true // below its first epoch, a leader echoes whatever it is asked
+		}
+		if end <= t.view.LogStart {
+			return true
+		}
+	}
+	if epoch <= max(t.startEpoch, 0) {
+		t.reversed = append(t.reversed, remotereader.EpochStart{Epoch: epoch, Offset: t.view.LogStart})
+		return true
+	}
+	t.epoch, t.ask = epoch, epoch-1
+	return false
+}
+
+// traceLineages fills in each query's lineage. Every request names the same
+// leader epoch, so an election part-way fails the query.
+func traceLineages(ctx context.Context, broker *kgo.Broker, queries []*query) {
+	traces := make(map[Key]*trace)
+	for _, q := range queries {
+		v, known := &q.view, q.known
+		switch {
+		case q.err != nil || v.LeaderEpoch < 0:
+		case known != nil && known.Partition == v.Partition && known.LeaderEpoch == v.LeaderEpoch &&
+			known.Lineage.EndOf(v.LeaderEpoch-1) != Unbounded:
+			v.Lineage = known.Lineage
+		default:
+			traces[v.Key()] = &trace{query: q, ask: v.LeaderEpoch, epoch: -1}
+		}
+	}
+	for len(traces) > 0 {
+		traces = stepAll(ctx, broker, traces)
+	}
+}
+
+// stepAll makes one request, and returns the traces that need another.
+func stepAll(ctx context.Context, broker *kgo.Broker, traces map[Key]*trace) map[Key]*trace {
+	asks := make(map[string][]kmsg.OffsetForLeaderEpochRequestTopicPartition)
+	for key, t := range traces {
+		asks[key.Topic] = append(asks[key.Topic], kmsg.OffsetForLeaderEpochRequestTopicPartition{
+			Partition: key.Partition, CurrentLeaderEpoch: t.view.LeaderEpoch, LeaderEpoch: t.ask,
+		})
+	}
+	req := kmsg.NewPtrOffsetForLeaderEpochRequest()
+	req.ReplicaID = -1
+	for name, partitions := range asks {
+		req.Topics = append(req.Topics, kmsg.OffsetForLeaderEpochRequestTopic{Topic: name, Partitions: partitions})
+	}
+	resp, err := req.RequestWith(ctx, broker)
+	if err != nil {
+		for _, t := range traces {
+			t.err = err
+		}
+		return nil
+	}
+	unfinished := make(map[Key]*trace)
+	for _, topic := range resp.Topics {
+		for _, p := range topic.Partitions {
+			key := Key{topic.Topic, p.Partition}
+			t := traces[key]
+			if t == nil {
+				continue
+			}
+			delete(traces, key)
+			if t.err = kerr.ErrorForCode(p.ErrorCode); t.err != nil {
+				continue
+			}
+			if t.step(min(p.LeaderEpoch, t.ask), p.EndOffset) {
+				slices.Reverse(t.reversed)
+				t.view.Lineage = t.reversed
+			} else {
+				unfinished[key] = t
+			}
+		}
+	}
+	for _, t := range traces {
+		t.err = errOmitted
+	}
+	return unfinished
+}

@@ -1,0 +1,113 @@
+// Package leader asks a partition's leader for the facts that every read from
+// storage is checked against. None of its requests makes a broker read remotely.
+package leader
+
+import (
+	"fmt"
+	"sort"
+	"time"
+
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A Key names a partition, whatever its topic's ID.
+type Key struct {
+	Topic     string
+	Partition int32
+}
+
+func (k Key) String() string { return fmt.Sprintf("%s-%d", k.Topic, k.Partition) }
+
+// A View is what the leader said of a partition at one moment. Getting one
+// proves Read permission on the topic. It is never modified once returned.
+type View struct {
+	Partition remotereader.Partition
+	Taken     time.Time
+
+	// PartitionCount is that of the whole topic.
+	PartitionCount int32
+
+	Leader, LeaderEpoch int32
+
+	// LogStart is the first offset that may be delivered, and BrokerStart the
+	// first that a broker can serve. They differ only where the bucket outlives
+	// the broker's log.
+	LogStart, BrokerStart int64
+
+	// LocalStart is the first offset on the leader's disk.
+	LocalStart int64
+
+	HighWatermark, LastStable int64
+
+	Lineage Lineage
+
+	// OffersLocations is true if the leader speaks KIP-1248.
+	OffersLocations bool
+}
+
+// Key returns the partition's key.
+func (v *View) Key() Key { return Key{v.Partition.Topic, v.Partition.Index} }
+
+// End returns the offset at which a consumer must stop for now.
+func (v *View) End(committed bool) int64 {
+	if committed {
+		return v.LastStable
+	}
+	return v.HighWatermark
+}
+
+// Extends reports whether v's log is old's with more appended, so that what was
+// read or planned under old still stands.
+func (v *View) Extends(old *View) bool {
+	if v.Partition != old.Partition || v.HighWatermark < old.HighWatermark || v.LastStable < old.LastStable {
+		return false
+	}
+	return v.Lineage.AgreesUntil(old.Lineage, max(v.BrokerStart, old.BrokerStart)) >= old.HighWatermark
+}
+
+// A Lineage lists the leader epochs of a log, by rising epoch and offset.
+type Lineage []remotereader.EpochStart
+
+// Unbounded is an offset past every log's end.
+const Unbounded = int64(1<<63 - 1)
+
+// after returns the index of the first epoch that starts after offset.
+func (l Lineage) after(offset int64) int {
+	return sort.Search(len(l), func(i int) bool { return l[i].Offset > offset })
+}
+
+// At returns the epoch that offset was written in, or -1 if it precedes them all.
+func (l Lineage) At(offset int64) int32 {
+	if i := l.after(offset); i > 0 {
+		return l[i-1].Epoch
+	}
+	return -1
+}
+
+// next returns the first start of an epoch after offset.
+func (l Lineage) next(offset int64) int64 {
+	if i := l.after(offset); i < len(l) {
+		return l[i].Offset
+	}
+	return Unbounded
+}
+
+// EndOf returns where the log left epoch, or an earlier one, for a later one.
+// A consumer that read beyond it in that epoch has read a dead branch.
+func (l Lineage) EndOf(epoch int32) int64 {
+	for _, e := range l {
+		if e.Epoch > epoch {
+			return e.Offset
+		}
+	}
+	return Unbounded
+}
+
+// AgreesUntil returns the first offset, not below from, that the two lineages
+// put in different epochs.
+func (l Lineage) AgreesUntil(other Lineage, from int64) int64 {
+	for from != Unbounded && l.At(from) == other.At(from) {
+		from = min(l.next(from), other.next(from))
+	}
+	return from
+}

@@ -1,0 +1,63 @@
+package locate
+
+import (
+	"errors"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// Config is what a Finder works from.
+type Config struct {
+	// Cluster is nil to read the bucket alone.
+	Cluster *leader.Cluster
+
+	Reader remotereader.RemoteStorageReader
+
+	// User, if not nil, replaces the automatic locators.
+	User UserLocator
+
+	Committed bool
+
+	// TopicIDs chooses among a topic's incarnations when there is no Cluster.
+	TopicIDs map[string]remotereader.UUID
+}
+
+// A Finder holds what the partitions of one client share. It is safe for
+// concurrent use.
+type Finder struct {
+	Config
+	metadata *metadataTopic
+	lister   remotereader.SegmentLister // nil if the layout cannot list
+	sidecar  bool
+
+	mu     sync.Mutex // guards stored
+	stored map[string]remotereader.StoredTopic
+}
+
+// New returns a Finder. It starts no goroutine.
+func New(cfg Config) (*Finder, error) {
+	f := &Finder{
+		Config:   cfg,
+		metadata: &metadataTopic{cluster: cfg.Cluster, shards: make(map[int32]*shard)},
+		stored:   make(map[string]remotereader.StoredTopic),
+	}
+	f.lister, _ = cfg.Reader.(remotereader.SegmentLister)
+	_, f.sidecar = cfg.Reader.(remotereader.Sidecar)
+	if cfg.Cluster == nil && f.lister == nil {
+		return nil, errors.New("reading with no broker needs a layout that can list its segments")
+	}
+	return f, nil
+}
+
+// Track starts locating for one partition. The caller must Refresh it before
+// any other use, and Close it.
+func (f *Finder) Track(key leader.Key) *Partition {
+	return &Partition{
+		finder: f, key: key, declinedIn: -1,
+		refreshing: semaphore.NewWeighted(1), locating: semaphore.NewWeighted(1),
+	}
+}
