@@ -83,7 +83,7 @@ func (r Refusal) Kind() error {
 
 // NetworkError returns err, a request or body that failed with no refusal, as
 // an ErrUnavailable.
-func NetworkError(err error) error { return redacted(remotereader.ErrUnavailable, err) }
+func NetworkError(err error) error { return Redacted(remotereader.ErrUnavailable, err) }
 
 // CredentialsError returns err, a failure to get credentials, as an ErrDenied,
 // or as an ErrUnavailable if their source could not be reached.
@@ -92,7 +92,7 @@ func CredentialsError(err error) error {
 	if Unreachable(err) {
 		kind = remotereader.ErrUnavailable
 	}
-	return redacted(kind, fmt.Errorf("get credentials: %w", err))
+	return Redacted(kind, fmt.Errorf("get credentials: %w", err))
 }
 
 // Unreachable says whether err comes from the network or a context.
@@ -115,8 +115,9 @@ func Redact(text string) string {
 	})
 }
 
-// redacted keeps only the text of err, as its chain can hold a signed URL.
-func redacted(kind, err error) error {
+// Redacted returns an error of the given kind with only the redacted text of
+// err, whose chain can hold a signed URL.
+func Redacted(kind, err error) error {
 	text := Redact(err.Error())
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		// This also removes a query that has spaces in it.
