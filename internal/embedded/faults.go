@@ -35,7 +35,7 @@ const (
 )
 
 // Deny revokes every client's rights on a topic name, which need not exist yet,
-// until Allow. As in Kafka, a fetch that is already waiting is not affected.
+// until Allow. A fetch that is already waiting may still get records.
 func (c *Cluster) Deny(topic string, denial Denial) {
 	keys := []kmsg.Key{kmsg.Fetch}
 	if denial == DenyDescribe {

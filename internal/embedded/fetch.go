@@ -20,8 +20,8 @@ const minKfakeFetchBytes = 16 << 20
 
 type fetchedPartition = kmsg.FetchResponseTopicPartition
 
-// fetch answers a Fetch. kfake does the waiting if all the topics are live.
-// Otherwise it is asked for what it has now, and again after each change.
+// fetch answers a Fetch. kfake does the waiting if it has all that the reply
+// needs. Otherwise it is asked for what it has now, and again after each change.
 func (s *session) fetch(req *kmsg.FetchRequest) (kmsg.Response, error) {
 	formats, wantsLocations, err := kip1248.ParseRequest(req)
 	if err != nil {
@@ -34,12 +34,13 @@ func (s *session) fetch(req *kmsg.FetchRequest) (kmsg.Response, error) {
 	forward := *req
 	forward.SessionID, forward.SessionEpoch, forward.ForgottenTopics = 0, -1, nil
 	forward.MaxBytes = max(req.MaxBytes, minKfakeFetchBytes)
-	if scripted {
+	kfakeWaits := !scripted && !wantsLocations
+	if !kfakeWaits {
 		forward.MaxWaitMillis = 0
 	}
 
 	var fromKfake kmsg.Response
-	for expired := !scripted || req.MaxWaitMillis <= 0; ; {
+	for expired := kfakeWaits || req.MaxWaitMillis <= 0; ; {
 		changed := s.c.nextChange()
 		if fromKfake == nil || live {
 			if fromKfake, err = s.ask(&forward); err != nil {
