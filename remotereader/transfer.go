@@ -104,7 +104,7 @@ func (t *transfer) receive(w *watch, body io.Reader) error {
 	var (
 		done      = t.done.Load()
 		firstByte time.Time
-		timedFrom int64
+		timedFrom = done
 		err       error
 	)
 	for done < t.size && err == nil {

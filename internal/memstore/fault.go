@@ -102,8 +102,8 @@ func (b *faultyBody) Read(p []byte) (int, error) {
 		return 0, b.err
 	}
 	f := b.fault
-	if b.sent < f.At {
-		p = p[:min(int64(len(p)), f.At-b.sent)]
+	if b.sent <= f.At { // the byte at At is read alone
+		p = p[:min(int64(len(p)), max(1, f.At-b.sent))]
 	}
 	if f.Rate > 0 {
 		p = p[:min(int64(len(p)), max(1, f.Rate/200))]
