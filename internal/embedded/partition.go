@@ -7,7 +7,7 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// NoLeader, as an Election's Leader, takes a scripted partition offline.
+// NoLeader is the Leader of an Election that takes a scripted partition offline.
 const NoLeader = -1
 
 // A Partition is one partition of a live or scripted topic.
