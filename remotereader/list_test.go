@@ -48,7 +48,10 @@ func TestList(t *testing.T) {
 	})
 	bubble(t, "is lazy", func(t *testing.T) {
 		r := threePages(t, script())
-		for range r.List(r.ctx, remotereader.ListQuery{}) {
+		for _, err := range r.List(r.ctx, remotereader.ListQuery{}) {
+			if err != nil {
+				t.Error(err)
+			}
 			break
 		}
 		if r.memory.Lists() != 1 {

@@ -4,17 +4,12 @@ package gcs
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptrace"
-	"strings"
 	"sync/atomic"
 
-	"cloud.google.com/go/auth"
 	"cloud.google.com/go/storage"
-	"golang.org/x/oauth2"
-	"google.golang.org/api/googleapi"
 	"google.golang.org/api/iterator"
 
 	"github.com/ktier/ktier/remotereader"
@@ -128,47 +123,4 @@ func (s *Store) List(ctx context.Context, query remotereader.ListQuery) (remoter
 	}
 	page.Next = info.Token
 	return page, nil
-}
-
-func refusalOf(err error) (httpstore.Refusal, bool) {
-	reply, ok := errors.AsType[*googleapi.Error](err)
-	if !ok {
-		return httpstore.Refusal{}, false
-	}
-	return httpstore.ParseRefusal(reply.Code, []byte(reply.Body)), true
-}
-
-func translate(err error) error {
-	if refusal, ok := tokenRefusalOf(err); ok {
-		kind := remotereader.ErrDenied
-		if refusal.Status >= 500 || refusal.Status == http.StatusTooManyRequests {
-			kind = remotereader.ErrUnavailable
-		}
-		return fmt.Errorf("get credentials: %w", refusal.ErrAs(kind))
-	}
-	refusal, refused := refusalOf(err)
-	switch {
-	case errors.Is(err, storage.ErrBucketNotExist):
-		return fmt.Errorf("%w: no such bucket", remotereader.ErrMissing)
-	case errors.Is(err, storage.ErrObjectNotExist):
-		return fmt.Errorf("%w: no such object or bucket", remotereader.ErrMissing)
-	case refused && refusal.Status == http.StatusServiceUnavailable: // how GCS sheds load
-		return refusal.ErrAs(remotereader.ErrThrottled)
-	case refused:
-		return refusal.Err()
-	case strings.Contains(err.Error(), "partial request not satisfied"): // the SDK has no type for it
-		return httpstore.ErrRangeIgnored
-	}
-	return httpstore.NetworkError(err)
-}
-
-// tokenRefusalOf finds a refusal by the service that issues tokens.
-func tokenRefusalOf(err error) (httpstore.Refusal, bool) {
-	if e, ok := errors.AsType[*auth.Error](err); ok && e.Response != nil {
-		return httpstore.Refusal{Status: e.Response.StatusCode}, true
-	}
-	if e, ok := errors.AsType[*oauth2.RetrieveError](err); ok && e.Response != nil {
-		return httpstore.Refusal{Status: e.Response.StatusCode}, true
-	}
-	return httpstore.Refusal{}, false
 }

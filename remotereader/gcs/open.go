@@ -73,8 +73,10 @@ func authenticate(ctx context.Context, base http.RoundTripper, options Options) 
 		if options.Anonymous || os.Getenv("STORAGE_EMULATOR_HOST") != "" {
 			return base, nil
 		}
+		// Workload identity federation needs the broader scope.
+		scopes := []string{storage.ScopeReadOnly, "https://www.googleapis.com/auth/cloud-platform"}
 		var err error
-		if creds, err = credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{storage.ScopeReadOnly}}); err != nil {
+		if creds, err = credentials.DetectDefault(&credentials.DetectOptions{Scopes: scopes}); err != nil {
 			return nil, err
 		}
 	}

@@ -38,7 +38,7 @@ func (r Refusal) PastEnd() bool { return r.Status == http.StatusRequestedRangeNo
 // Err returns the refusal as an error of its kind.
 func (r Refusal) Err() error { return r.ErrAs(r.Kind()) }
 
-var plainCode = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9.]{0,59}$`)
+var plainCode = regexp.MustCompile(`^[A-Za-z][\w.]{0,59}$`)
 
 // ErrAs returns the refusal as an error of the given kind.
 func (r Refusal) ErrAs(kind error) error {

@@ -88,7 +88,7 @@ func (s *stream) Read(p []byte) (int, error) {
 	switch {
 	case err == nil:
 		return n, nil
-	case err != io.EOF: //nolint:errorlint // An error that wraps io.EOF is a cut, not the object's end.
+	case err != io.EOF: // An error that wraps io.EOF is a cut, not the object's end.
 		return n, NetworkError(err)
 	case s.left > 0 && s.sized:
 		return n, fmt.Errorf("%w: the body ended %d bytes early", remotereader.ErrUnavailable, s.left)
