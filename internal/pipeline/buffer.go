@@ -1,0 +1,69 @@
+package pipeline
+
+import (
+	"sync/atomic"
+
+	"github.com/ktier/ktier/recordbatch"
+)
+
+// poisonByte fills released buffers in the debug mode.
+const poisonByte = 0xDB
+
+// A buffer holds a piece of a log, or one batch that spans pieces. It is
+// recycled when its last holder lets go; a holder that never does leaves it to
+// the garbage collector.
+type buffer struct {
+	engine *Engine
+	data   []byte
+	refs   atomic.Int32
+}
+
+func (e *Engine) newBuffer(n int64) *buffer {
+	var b *buffer
+	size := n
+	if n > e.pieceSize/2 && n <= e.pieceSize {
+		b, _ = e.buffers.Get().(*buffer)
+		size = e.pieceSize
+	}
+	if b == nil {
+		b = &buffer{engine: e, data: make([]byte, size)}
+	}
+	b.data = b.data[:n]
+	b.refs.Store(1)
+	return b
+}
+
+func (b *buffer) retain() *buffer {
+	b.refs.Add(1)
+	return b
+}
+
+func (b *buffer) release() {
+	if b.refs.Add(-1) > 0 {
+		return
+	}
+	if b.engine.Poison {
+		for i := range b.data {
+			b.data[i] = poisonByte
+		}
+	}
+	if int64(cap(b.data)) == b.engine.pieceSize {
+		b.engine.buffers.Put(b)
+	}
+}
+
+func (e *Engine) newSlab() *recordbatch.Slab {
+	if s, ok := e.slabs.Get().(*recordbatch.Slab); ok {
+		return s
+	}
+	return new(recordbatch.Slab)
+}
+
+func (e *Engine) recycleSlab(s *recordbatch.Slab) {
+	if e.Poison {
+		s.Poison()
+		return // so that the poison stays until someone trips on it
+	}
+	s.Reset()
+	e.slabs.Put(s)
+}

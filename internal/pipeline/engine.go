@@ -1,0 +1,134 @@
+// Package pipeline turns locations into records: many ranged reads at once,
+// decoding on every core, delivery in offset order, inside one byte budget.
+//
+// Each read of a partition is a line of stages:
+//
+//	opener   locates and opens segments ahead of need
+//	planner  cuts them into pieces and starts a download for each
+//	framer   takes the pieces in order and yields checked batches
+//	gate     holds transactional batches until their fate is proved
+//	decoder  builds records from runs of batches, in parallel
+//	emitter  hands the results to the caller, in order
+//
+// The budget is split into quotas, so that no stage waits for memory that only
+// a later stage's progress could free:
+//
+//	1/2  pieces in flight or waiting to be framed
+//	1/8  the same, for scans that look ahead for markers or a time
+//	1/8  batches held by gates
+//	1/4  batches being decoded, and records waiting for a poll
+//
+// The last is granted in offset order, so whatever holds it can be delivered
+// without more. A request larger than its quota is granted when it is alone.
+package pipeline
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/remotereader"
+)
+
+const (
+	// largestPiece is also the chunk size that the Aiven plugin recommends.
+	largestPiece  = 4 << 20
+	smallestPiece = 4 << 10
+
+	// opensAtOnce bounds the manifests and indexes that a client has in flight.
+	opensAtOnce = 64
+)
+
+// Config is what an Engine works from.
+type Config struct {
+	Reader remotereader.RemoteStorageReader
+
+	// Memory is the budget, in bytes.
+	Memory int64
+
+	// Rate caps the bytes of log read each second; 0 means no cap.
+	Rate int64
+
+	Committed    bool
+	KeepControl  bool
+	Decompressor kgo.Decompressor
+
+	// Reuse recycles a chunk's memory once it is released, after overwriting
+	// it if Poison is set.
+	Reuse, Poison bool
+
+	// BatchMetrics fills in Chunk.Batches.
+	BatchMetrics bool
+}
+
+// An Engine runs the reads of one client. It is safe for concurrent use.
+type Engine struct {
+	Config
+
+	pieceSize int64
+	jobSize   int64
+	reads     *lane
+	scans     *lane
+	decoded   *quota
+	held      atomic.Int64
+
+	opening *semaphore.Weighted
+	cores   *semaphore.Weighted
+	limiter *rate.Limiter
+
+	buffers sync.Pool // of *buffer, each of pieceSize
+	slabs   sync.Pool // of *recordbatch.Slab
+}
+
+// New returns an Engine. It starts no goroutine.
+func New(cfg Config) *Engine {
+	e := &Engine{
+		Config:    cfg,
+		pieceSize: min(max(cfg.Memory/64, smallestPiece), largestPiece),
+		reads:     &lane{quota: newQuota(cfg.Memory / 2)},
+		scans:     &lane{quota: newQuota(cfg.Memory / 8)},
+		decoded:   newQuota(cfg.Memory / 4),
+		opening:   semaphore.NewWeighted(opensAtOnce),
+		cores:     semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
+	}
+	e.jobSize = e.pieceSize / 2
+	if cfg.Rate > 0 {
+		e.pieceSize = min(e.pieceSize, max(cfg.Rate/8, smallestPiece))
+		e.limiter = rate.NewLimiter(rate.Limit(cfg.Rate), int(e.pieceSize))
+	}
+	return e
+}
+
+// InUse returns the bytes of the budget that are taken.
+func (e *Engine) InUse() int64 {
+	return e.reads.inUse() + e.scans.inUse() + e.decoded.inUse() + e.held.Load()
+}
+
+// Charge counts records that came from elsewhere against the budget, or with a
+// negative size stops counting them. They take from what gates may hold, which
+// slows no download.
+func (e *Engine) Charge(size int64) { e.held.Add(size) }
+
+// pace waits until n more bytes fit the rate cap.
+func (e *Engine) pace(ctx context.Context, n int64) error {
+	for ; e.limiter != nil && n > 0; n -= e.pieceSize {
+		if err := e.limiter.WaitN(ctx, int(min(n, e.pieceSize))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A Source knows where one partition's offsets are. [locate.Partition] is one.
+type Source interface {
+	Locate(ctx context.Context, offset int64) (locate.Location, error)
+	AbortedAcross(ctx context.Context, offset int64) (aborted []recordbatch.AbortedTxn, proved bool, err error)
+	ReadLocal(ctx context.Context, offset int64) ([]byte, error)
+}

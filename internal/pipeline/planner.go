@@ -1,0 +1,227 @@
+package pipeline
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+)
+
+const (
+	// The first piece is small, for a quick first record. Each next one is
+	// twice the size, up to the engine's piece size.
+	firstPieceShare = 16
+
+	// The window starts at this many pieces, and grows by growth bytes for each
+	// byte that the framer takes.
+	firstWindowPieces = 4
+	growth            = 4
+
+	// A turn lasts for at least this many pieces, or batches if those are larger.
+	turnLength = 8
+
+	spansAhead = 32
+)
+
+// A download is one turn at a lane: the opener and the planner of one reader,
+// and the pieces that they have in flight.
+type download struct {
+	engine *Engine
+	lane   *lane
+	source Source
+	until  int64 // no location that starts here or later is read
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	wg     sync.WaitGroup
+
+	spans     chan sized
+	unplanned atomic.Int64  // bytes of the spans sent that are not yet pieces
+	planned   chan struct{} // nudges the opener when that falls
+
+	pieces   chan *piece
+	window   atomic.Int64
+	inFlight atomic.Int64
+	freed    chan struct{} // nudges the planner when that falls
+
+	reserve     int64 // what the turn holds of the lane; 0 before it begins
+	reserveBusy atomic.Bool
+
+	// The reader reports its progress here. With none, the turn never ends early.
+	advanced     atomic.Int64
+	largestBatch atomic.Int64
+}
+
+// A piece is one ranged read. An empty span has one empty piece.
+type piece struct {
+	span *span
+	pos  int64
+	buf  *buffer
+	done chan struct{}
+	err  error
+
+	size  int64
+	extra int64 // what it took of the lane; 0 if it used the reserve
+}
+
+// startDownload begins at an offset, or at a cursor if that has a span.
+func (e *Engine) startDownload(ctx context.Context, l *lane, source Source, from, until int64, resume cursor) *download {
+	d := &download{
+		engine: e, lane: l, source: source, until: until,
+		spans: make(chan sized, spansAhead), planned: make(chan struct{}, 1),
+		pieces: make(chan *piece, 1024), freed: make(chan struct{}, 1),
+	}
+	d.ctx, d.cancel = context.WithCancel(ctx)
+	d.window.Store(firstWindowPieces * e.pieceSize)
+	d.wg.Go(func() { d.runOpener(from, resume) })
+	d.wg.Go(d.runPlanner)
+	return d
+}
+
+// stop ends the turn, and gives back all that the framer has not taken.
+func (d *download) stop() {
+	d.cancel()
+	d.wg.Wait()
+	for p := range d.pieces {
+		d.free(p)
+	}
+	if d.reserve > 0 {
+		d.lane.turns.Add(-1)
+		d.lane.add(-d.reserve)
+	}
+}
+
+func nudge(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (d *download) runPlanner() {
+	defer close(d.pieces)
+	size := max(d.engine.pieceSize/firstPieceShare, smallestPiece)
+	for s := range d.spans {
+		<-s.ready
+		err := s.err
+		if err == nil && d.reserve == 0 {
+			size, err = d.beginTurn(s.span, size)
+		}
+		if err == nil {
+			size, err = d.planSpan(s, size)
+		}
+		if err != nil {
+			failed := &piece{err: err, done: make(chan struct{})}
+			close(failed.done)
+			select {
+			case d.pieces <- failed:
+			case <-d.ctx.Done():
+			}
+			return
+		}
+	}
+}
+
+// beginTurn waits for room for one piece, and returns the first piece's size.
+func (d *download) beginTurn(s *span, size int64) (int64, error) {
+	segment := &s.loc.Segment
+	if d.until < s.loc.Until {
+		// A short read, such as a probe: fetch about what it needs.
+		perOffset := float64(segment.Size) / float64(segment.EndOffset-segment.StartOffset+1)
+		d.window.Store(min(d.window.Load(), size+int64(perOffset*float64(d.until-s.loc.From))))
+	}
+	reserve := max(d.engine.pieceSize, s.reader.ChunkSize())
+	if err := d.lane.acquire(d.ctx, reserve); err != nil {
+		return 0, err
+	}
+	d.reserve = reserve
+	if turns := d.lane.turns.Add(1); turns*firstWindowPieces*reserve > d.lane.size && d.until >= s.loc.Until {
+		size = d.engine.pieceSize // with so little room, small pieces would waste it
+	}
+	return size, nil
+}
+
+// planSpan starts the downloads of one span, and returns the next piece's size.
+func (d *download) planSpan(s sized, size int64) (int64, error) {
+	total, chunk := s.loc.Segment.Size, max(s.reader.ChunkSize(), 1)
+	defer func() {
+		d.unplanned.Add(-s.size)
+		nudge(d.planned)
+	}()
+	for pos, first := s.start, true; first || pos < total && s.ctx.Err() == nil; first = false {
+		// Pieces end on chunk boundaries, so no chunk is downloaded twice.
+		end := min(max((pos+size)/chunk, pos/chunk+1)*chunk, total)
+		p := &piece{span: s.span, pos: pos, size: end - pos, done: make(chan struct{})}
+		if err := d.makeRoom(p); err != nil {
+			return 0, err
+		}
+		select {
+		case d.pieces <- p:
+		case <-d.ctx.Done():
+			d.free(p)
+			return 0, d.ctx.Err()
+		}
+		d.wg.Go(func() { d.fetch(p) })
+		pos, size = end, min(2*size, d.engine.pieceSize)
+		s.size -= p.size
+		d.unplanned.Add(-p.size)
+		nudge(d.planned)
+	}
+	return size, nil
+}
+
+// makeRoom waits until p fits the window and the lane, or the turn is over.
+func (d *download) makeRoom(p *piece) error {
+	for {
+		if d.advanced.Load() >= turnLength*max(d.reserve, d.largestBatch.Load()) && d.lane.contended() {
+			return errYield
+		}
+		if d.inFlight.Load() < min(d.window.Load(), d.lane.share(d.lane.size)) {
+			if d.reserveBusy.CompareAndSwap(false, true) {
+				break
+			}
+			if extra := max(p.size, 1); d.lane.try(extra) {
+				p.extra = extra
+				break
+			}
+		}
+		select {
+		case <-d.freed:
+		case <-d.ctx.Done():
+			return d.ctx.Err()
+		}
+	}
+	d.inFlight.Add(p.size)
+	return nil
+}
+
+func (d *download) fetch(p *piece) {
+	defer close(p.done)
+	if p.err = d.engine.pace(p.span.ctx, p.size); p.err != nil {
+		return
+	}
+	p.buf = d.engine.newBuffer(p.size)
+	if p.size == 0 {
+		return
+	}
+	if err := p.span.reader.ReadLog(p.span.ctx, p.buf.data, p.pos); err != nil {
+		p.err = p.span.fail(err)
+	}
+}
+
+// free gives back the room of a piece whose download has ended.
+func (d *download) free(p *piece) {
+	if p.span == nil {
+		return
+	}
+	if p.buf != nil {
+		p.buf.release()
+	}
+	d.window.Store(min(d.window.Load()+growth*p.size, d.lane.size))
+	d.inFlight.Add(-p.size)
+	if p.extra > 0 {
+		d.lane.add(-p.extra)
+	} else {
+		d.reserveBusy.Store(false)
+	}
+	nudge(d.freed)
+}
