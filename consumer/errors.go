@@ -1,0 +1,114 @@
+package consumer
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/pipeline"
+	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// ErrDone is what a poll returns once every partition has been delivered up to
+// its end. Only a client with [Until], [ConsumeRanges] or [NoBroker] has one.
+var ErrDone = errors.New("every partition has been read to its end")
+
+var (
+	errNoCommit     = errors.New("the group has no commit for this partition, and the start offset is AtCommitted")
+	errNoRecords    = errors.New("it has returned no records")
+	errProgressLost = errors.New("franz-go did not take the position that ktier reported, so commits would be wrong: " +
+		"use the franz-go version that ktier requires")
+)
+
+// A StorageError is a failure of storage that the broker did not make up for:
+// fallback is off, no broker has the offset, or the broker is failing too.
+// Nothing has been skipped, and the client keeps trying.
+type StorageError struct {
+	Topic     string
+	Partition int32
+
+	// Offset is the next one that the partition needs.
+	Offset int64
+
+	// Object is the segment's key, if the failure got as far as one.
+	Object string
+
+	Reason fallback.Reason
+	Err    error
+
+	// BrokerErr is why the broker is not serving Offset either. It is nil if
+	// the broker was not asked.
+	BrokerErr error
+
+	segmentEnd int64 // the first offset after the bad location; 0 if there is none
+}
+
+func (e *StorageError) Error() string {
+	text := fmt.Sprintf("reading %s-%d at offset %d from storage", e.Topic, e.Partition, e.Offset)
+	if e.Object != "" {
+		text += ", object " + e.Object
+	}
+	text += fmt.Sprintf(" (%s): %v", e.Reason, e.Err)
+	if e.BrokerErr != nil {
+		text += fmt.Sprintf("; and from the broker: %v", e.BrokerErr)
+	}
+	return text
+}
+
+// Unwrap returns the causes.
+func (e *StorageError) Unwrap() []error {
+	if e.BrokerErr == nil {
+		return []error{e.Err}
+	}
+	return []error{e.Err, e.BrokerErr}
+}
+
+// A LostError says that offsets [From, Until) no longer exist, and that the
+// partition goes on after them. Polls return it where a bounded read was
+// overtaken by retention or DeleteRecords, and with [SkipHoles]. An unbounded
+// client moves to the log start without an error, as franz-go does.
+type LostError struct {
+	Topic       string
+	Partition   int32
+	From, Until int64
+}
+
+func (e *LostError) Error() string {
+	return fmt.Sprintf("offsets %d to %d of %s-%d were deleted before they could be read", e.From, e.Until-1, e.Topic, e.Partition)
+}
+
+func storageError(topic string, partition int32, offset int64, err error) *StorageError {
+	e := &StorageError{Topic: topic, Partition: partition, Offset: offset, Reason: reasonFor(err), Err: err}
+	if segment, ok := errors.AsType[*pipeline.SegmentError](err); ok {
+		e.Object, e.segmentEnd = segment.Object, segment.Location.Until
+	}
+	return e
+}
+
+// reasonFor prefers what the store said to what we were doing at the time.
+func reasonFor(err error) fallback.Reason {
+	for _, kind := range []struct {
+		err    error
+		reason fallback.Reason
+	}{
+		{remotereader.ErrDenied, fallback.Denied},
+		{remotereader.ErrExpired, fallback.Expired},
+		{remotereader.ErrThrottled, fallback.Throttled},
+		{remotereader.ErrArchived, fallback.Archived},
+		{remotereader.ErrUnavailable, fallback.Unavailable},
+		{remotereader.ErrMissing, fallback.Missing},
+		{remotereader.ErrCorrupt, fallback.Corrupt},
+		{recordbatch.ErrCorrupt, fallback.Corrupt},
+		{remotereader.ErrUnsupported, fallback.Unsupported},
+		{recordbatch.ErrUnsupported, fallback.Unsupported},
+		{pipeline.ErrUndecided, fallback.Undecided},
+		{locate.ErrUnlocated, fallback.Unlocated},
+	} {
+		if errors.Is(err, kind.err) {
+			return kind.reason
+		}
+	}
+	return fallback.Unavailable
+}

@@ -1,0 +1,187 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/pipeline"
+)
+
+// idleAtEnd is how long a bounded partition waits on a silent broker before
+// asking whether anything is left before its end.
+const idleAtEnd = time.Second
+
+// feed fills the queue until ctx ends, the partition reaches its end, or only a
+// seek could help. Its one rule is to read from storage whatever is there, and
+// the rest from the broker: hand-over, return and falling behind all follow.
+func (p *partition) feed(ctx context.Context) {
+	if !p.awaitView(ctx) || !p.settleBounds(ctx) {
+		return
+	}
+	for p.awaitResume(ctx) && p.checkTail(ctx) {
+		from, until := p.cursor()
+		if from.Offset >= until {
+			return
+		}
+		v := p.locator.View()
+		err := p.readStorage(ctx, from.Offset, until)
+		tail, _ := p.cursor()
+		goOn := true
+		switch {
+		case err == nil || ctx.Err() != nil:
+			return
+		case !errors.Is(err, locate.ErrNotTiered):
+			goOn = p.recover(ctx, err, v)
+		case p.c.cluster == nil:
+			goOn = p.recover(ctx, &locate.HoleError{From: tail.Offset, Until: until}, v)
+		case tail != from && tail.Offset >= v.End(p.c.committed):
+			goOn = p.awaitView(ctx) // the tier may have grown past what the view knew
+		default:
+			goOn = p.readTail(ctx)
+		}
+		if !goOn {
+			return
+		}
+	}
+}
+
+func (p *partition) readStorage(ctx context.Context, from, until int64) error {
+	setReading := func(reading bool) {
+		p.c.mu.Lock()
+		defer p.c.unlock()
+		p.onStorage = reading
+	}
+	setReading(true)
+	defer setReading(false)
+	if from < p.locator.View().LogStart {
+		return errViewMoved
+	}
+	worked := false
+	err := p.c.engine.Read(ctx, p.locator, from, until, func(chunk *pipeline.Chunk) {
+		worked = true
+		p.enqueueChunk(ctx, chunk)
+	})
+	p.storageWorked = p.storageWorked || worked
+	return err
+}
+
+var errViewMoved = errors.New("the log start moved")
+
+// readTail reads from the broker's disk until the partition falls behind into
+// the tier, or the broker refuses. It reports whether the feed may go on.
+func (p *partition) readTail(ctx context.Context) bool {
+	p.switchTo(ctx, FromBroker, nil)
+	last, until := p.cursor()
+	lastEnd := p.locator.View().End(p.c.committed)
+	a := p.c.tailPump.attach(ctx, p, until)
+	defer a.detach()
+
+	var idle <-chan time.Time
+	if until != leader.Unbounded {
+		ticker := time.NewTicker(idleAtEnd)
+		defer ticker.Stop()
+		idle = ticker.C
+	}
+	for idleAt := last; ; {
+		select {
+		case <-ctx.Done():
+			return false
+		case err := <-a.ended:
+			a.detach()
+			return err == nil || p.brokerRefused(ctx, err, a.progressed(), nil)
+		case <-p.checked:
+			tail, _ := p.cursor()
+			v := p.locator.View()
+			if tail.Offset < v.LocalStart {
+				return true
+			}
+			// Only a partition that lags by a whole period can be in the tier,
+			// and asking may cost a listing.
+			if tail.Offset < lastEnd && tail != last {
+				if _, err := p.locator.Locate(ctx, tail.Offset); err == nil {
+					return true
+				}
+			}
+			last, lastEnd = tail, v.End(p.c.committed)
+		case <-idle:
+			tail, _ := p.cursor()
+			if tail == idleAt && p.passUndeliverable(ctx, tail, until) {
+				return true
+			}
+			idleAt = tail
+		}
+	}
+}
+
+// passUndeliverable moves the tail over aborted or empty batches just before the
+// end. franz-go skips them without a word, so no record might ever show that
+// the end was reached.
+func (p *partition) passUndeliverable(ctx context.Context, tail kgo.EpochOffset, until int64) (moved bool) {
+	c, v := p.c, p.locator.View()
+	c.mu.Lock()
+	waiting := len(p.queue) > 0 || c.paused.has(p.key) || len(c.tailPump.waiting) > 0
+	c.unlock()
+	if waiting || tail.Offset < v.LocalStart || tail.Offset >= v.End(c.committed) {
+		return false
+	}
+	reply, err := c.cluster.Fetch(ctx, v, leader.Fetch{Offset: tail.Offset, MaxBytes: 1 << 20, Committed: c.committed})
+	if err != nil {
+		return false
+	}
+	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: tail.Offset, Topic: p.key.Topic, Partition: p.key.Partition}
+	if c.committed {
+		opts.IsolationLevel = kgo.ReadCommitted()
+	}
+	decompressor := c.decompressor
+	if decompressor == nil {
+		decompressor = kgo.DefaultDecompressor()
+	}
+	fetched, next := kgo.ProcessFetchPartition(opts, reply, decompressor, nil)
+	if fetched.Err != nil || len(fetched.Records) > 0 || next < until {
+		return false
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	if p.tail != tail {
+		return false
+	}
+	p.enqueue(ctx, &entry{next: kgo.EpochOffset{Epoch: -1, Offset: until}, skipped: Skipped{ByBroker: until - tail.Offset}})
+	return true
+}
+
+// brokerRefused handles an error from a broker's fetch. Nothing is reset or
+// reported until a new view confirms it: the offset may just have moved to the
+// tier or to another replica. failure is why storage is not in use, if it failed.
+func (p *partition) brokerRefused(ctx context.Context, err error, progressed bool, failure *StorageError) bool {
+	if !p.awaitView(ctx) {
+		return false
+	}
+	if p.brokerErrors++; progressed {
+		p.brokerErrors = 1
+	}
+	tail, _ := p.cursor()
+	v := p.locator.View()
+	outOfRange := errors.Is(err, kerr.OffsetOutOfRange)
+	loss, diverged := errors.AsType[*kgo.ErrDataLoss](err)
+	switch {
+	case diverged && loss.ResetTo < tail.Offset:
+		return p.truncate(ctx, kgo.EpochOffset{Epoch: loss.ResetToEpoch, Offset: loss.ResetTo})
+	case tail.Offset < v.LogStart, tail.Epoch >= 0 && tail.Offset > v.Lineage.EndOf(tail.Epoch):
+		return true // for checkTail
+	case outOfRange && tail.Offset > v.HighWatermark:
+		return p.reset(ctx, v)
+	case failure != nil:
+		p.reportBoth(ctx, failure, err)
+	case tail.Offset < v.LocalStart && p.brokerErrors == 1:
+		return true
+	case !outOfRange && !diverged || p.brokerErrors > 2:
+		p.report(ctx, err)
+	}
+	return sleep(ctx, backoff(p.brokerErrors))
+}

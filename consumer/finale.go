@@ -1,0 +1,136 @@
+package consumer
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ktier/ktier/internal/leader"
+)
+
+const (
+	finaleTick  = 100 * time.Millisecond
+	finaleCheck = time.Second
+)
+
+// A finale is what a member of a bounded group knows about the whole group.
+type finale struct {
+	all        []leader.Key // the partitions of the group's topics; nil until known
+	pastTheEnd map[leader.Key]bool
+}
+
+// done reports whether each partition has been delivered by this member, or
+// committed to its end by another. The caller holds c.mu.
+func (m *member) done() bool {
+	for _, key := range m.all {
+		if p := m.c.partitions[key]; p == nil && !m.pastTheEnd[key] || p != nil && !p.finished() {
+			return false
+		}
+	}
+	return len(m.all) > 0
+}
+
+// watchForDone notes every partition's end at start-up, owned or not, and once
+// this member has nothing left, follows the group's commits.
+func (m *member) watchForDone() {
+	c := m.c
+	var checked time.Time
+	for wait := time.Duration(0); sleep(c.ctx, wait); wait = finaleTick {
+		c.mu.Lock()
+		known, idle := m.all != nil, c.allFinished()
+		c.unlock()
+		if known && (!idle || time.Since(checked) < finaleCheck) {
+			continue
+		}
+		checked = time.Now()
+		if err := m.noteEnds(); err != nil {
+			c.log(kgo.LogLevelWarn, "cannot find the partitions' ends", leader.Key{Topic: c.group, Partition: -1}, err.Error())
+			sleep(c.ctx, finaleCheck)
+		} else if known {
+			m.followCommits()
+		}
+	}
+}
+
+func (m *member) noteEnds() error {
+	c := m.c
+	topics := c.GetConsumeTopics()
+	if len(topics) == 0 {
+		return nil
+	}
+	found, err := c.listTopics(c.ctx, topics)
+	if err != nil {
+		return err
+	}
+	var all []leader.Key
+	var group errgroup.Group
+	for topic, f := range found {
+		if f.err != nil {
+			group.Go(func() error { return f.err })
+		}
+		for _, index := range f.partitions {
+			key := leader.Key{Topic: topic, Partition: index}
+			all = append(all, key)
+			c.mu.Lock()
+			_, noted := c.ends[key]
+			c.unlock()
+			if !noted {
+				group.Go(func() error { return c.noteEnd(key) })
+			}
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	m.all = all
+	c.wake()
+	return nil
+}
+
+func (c *Client) noteEnd(key leader.Key) error {
+	locator := c.finder.Track(key)
+	defer locator.Close()
+	if _, _, err := locator.Refresh(c.ctx); err != nil {
+		return err
+	}
+	_, err := c.endOf(c.ctx, locator)
+	return err
+}
+
+// followCommits learns which partitions the others have finished, and shows them
+// ours. A commit stops after the last record, which markers or aborted data may
+// follow; so once the caller has committed that, we commit the end itself.
+func (m *member) followCommits() {
+	c := m.c
+	commits, err := kadm.NewClient(c.Client).FetchOffsets(c.ctx, c.group)
+	if err != nil {
+		return
+	}
+	ends := make(offsets)
+	c.mu.Lock()
+	m.pastTheEnd = make(map[leader.Key]bool)
+	for _, key := range m.all {
+		commit, ok := commits.Lookup(key.Topic, key.Partition)
+		if !ok || commit.Err != nil {
+			commit.At = -1
+		}
+		m.pastTheEnd[key] = commit.At >= c.ends[key]
+		p := c.partitions[key]
+		if p != nil && p.finished() && !m.pastTheEnd[key] && (commit.At >= p.delivered.Offset || p.delivered == p.seed) {
+			p.delivered, p.seed, p.unreported = p.pos, p.pos, false
+			ends.set(key.Topic, key.Partition, p.pos)
+		}
+	}
+	c.Client.SetOffsets(ends)
+	c.wake()
+	c.unlock()
+	if len(ends) > 0 {
+		// If this fails, the next round tries again.
+		c.CommitOffsetsSync(c.ctx, ends, func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error) {})
+	}
+}

@@ -1,0 +1,132 @@
+package consumer
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// storageNode stands for the bucket in kgo.HookFetchBatchRead.
+var storageNode = kgo.BrokerMetadata{NodeID: -1, Host: "storage"}
+
+// hooks are the user's, by kind.
+type hooks struct {
+	connect    []kgo.HookBrokerConnect
+	disconnect []kgo.HookBrokerDisconnect
+	write      []kgo.HookBrokerWrite
+	read       []kgo.HookBrokerRead
+	e2e        []kgo.HookBrokerE2E
+	throttle   []kgo.HookBrokerThrottle
+	batchRead  []kgo.HookFetchBatchRead
+	buffered   []kgo.HookFetchRecordBuffered
+	unbuffered []kgo.HookFetchRecordUnbuffered
+}
+
+func hooksOf[H kgo.Hook](all []kgo.Hook) (some []H) {
+	for _, hook := range all {
+		if h, ok := hook.(H); ok {
+			some = append(some, h)
+		}
+	}
+	return some
+}
+
+func sortHooks(all []kgo.Hook) hooks {
+	return hooks{
+		connect: hooksOf[kgo.HookBrokerConnect](all), disconnect: hooksOf[kgo.HookBrokerDisconnect](all),
+		write: hooksOf[kgo.HookBrokerWrite](all), read: hooksOf[kgo.HookBrokerRead](all),
+		e2e: hooksOf[kgo.HookBrokerE2E](all), throttle: hooksOf[kgo.HookBrokerThrottle](all),
+		batchRead: hooksOf[kgo.HookFetchBatchRead](all),
+		buffered:  hooksOf[kgo.HookFetchRecordBuffered](all), unbuffered: hooksOf[kgo.HookFetchRecordUnbuffered](all),
+	}
+}
+
+func (h *hooks) fireBuffered(records []*kgo.Record) {
+	for _, hook := range h.buffered {
+		for _, r := range records {
+			hook.OnFetchRecordBuffered(r)
+		}
+	}
+}
+
+func (h *hooks) fireUnbuffered(records []*kgo.Record, polled bool) {
+	for _, hook := range h.unbuffered {
+		for _, r := range records {
+			hook.OnFetchRecordUnbuffered(r, polled)
+		}
+	}
+}
+
+// A forwarder passes a private client's connection events to the user's hooks.
+// The hooks themselves never meet that client: kprom, for one, allows only one.
+type forwarder struct {
+	*hooks
+	fetched *atomic.Int64 // bytes of batches received
+}
+
+func (f forwarder) OnBrokerConnect(meta kgo.BrokerMetadata, took time.Duration, conn net.Conn, err error) {
+	for _, h := range f.connect {
+		h.OnBrokerConnect(meta, took, conn, err)
+	}
+}
+
+func (f forwarder) OnBrokerDisconnect(meta kgo.BrokerMetadata, conn net.Conn) {
+	for _, h := range f.disconnect {
+		h.OnBrokerDisconnect(meta, conn)
+	}
+}
+
+func (f forwarder) OnBrokerWrite(meta kgo.BrokerMetadata, key int16, n int, wait, took time.Duration, err error) {
+	for _, h := range f.write {
+		h.OnBrokerWrite(meta, key, n, wait, took, err)
+	}
+}
+
+func (f forwarder) OnBrokerRead(meta kgo.BrokerMetadata, key int16, n int, wait, took time.Duration, err error) {
+	if key == fetchKey {
+		f.fetched.Add(int64(n))
+	}
+	for _, h := range f.read {
+		h.OnBrokerRead(meta, key, n, wait, took, err)
+	}
+}
+
+const fetchKey = 1
+
+func (f forwarder) OnBrokerE2E(meta kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
+	for _, h := range f.e2e {
+		h.OnBrokerE2E(meta, key, e2e)
+	}
+}
+
+func (f forwarder) OnBrokerThrottle(meta kgo.BrokerMetadata, interval time.Duration, afterResponse bool) {
+	for _, h := range f.throttle {
+		h.OnBrokerThrottle(meta, interval, afterResponse)
+	}
+}
+
+func (f forwarder) OnFetchBatchRead(meta kgo.BrokerMetadata, topic string, partition int32, metrics kgo.FetchBatchMetrics) {
+	for _, h := range f.batchRead {
+		h.OnFetchBatchRead(meta, topic, partition, metrics)
+	}
+}
+
+// quietLogger drops the line that kgo writes each time progress is reported to it.
+type quietLogger struct{ kgo.Logger }
+
+func (l quietLogger) Log(level kgo.LogLevel, msg string, keyvals ...any) {
+	if msg != "assigning partitions" || !slices.Contains(keyvals[:min(2, len(keyvals))], "from manual SetOffsets") {
+		l.Logger.Log(level, msg, keyvals...)
+	}
+}
+
+// log writes to the user's kgo.Logger, if there is one.
+func (c *Client) log(level kgo.LogLevel, msg string, about fmt.Stringer, detail string) {
+	if c.logger != nil && c.logger.Level() >= level {
+		c.logger.Log(level, "ktier: "+msg, "partition", about.String(), "detail", detail)
+	}
+}

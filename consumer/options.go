@@ -1,0 +1,162 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/remotereader"
+)
+
+const (
+	defaultMemory      = 256 << 20
+	leastMemory        = 1 << 20
+	defaultCheckPeriod = 10 * time.Second
+)
+
+// config holds this package's own options.
+type config struct {
+	memory        int64
+	policy        fallback.Policy
+	storageRate   int64
+	checkPeriod   time.Duration
+	until         *kgo.Offset
+	ranges        []Range
+	hasRanges     bool
+	locator       Locator
+	noBroker      bool
+	topicIDs      map[string]remotereader.UUID
+	skipHoles     bool
+	reuse, poison bool
+	onSwitch      []func(Switch)
+}
+
+// An option is a kgo.Opt that does nothing to a kgo.Client, so that ours and
+// franz-go's can share one list.
+type option struct {
+	kgo.Opt
+	set func(*config)
+}
+
+func newOption(set func(*config)) kgo.Opt { return option{kgo.WithHooks(), set} }
+
+func readConfig(opts []kgo.Opt) (config, error) {
+	cfg := config{memory: defaultMemory, checkPeriod: defaultCheckPeriod, topicIDs: make(map[string]remotereader.UUID)}
+	for _, opt := range opts {
+		if o, ok := opt.(option); ok {
+			o.set(&cfg)
+		}
+	}
+	switch {
+	case cfg.memory < leastMemory:
+		return cfg, fmt.Errorf("consumer.Memory: %d bytes is below the least budget, 1 MiB", cfg.memory)
+	case cfg.storageRate < 0:
+		return cfg, fmt.Errorf("consumer.StorageRate: %d is negative", cfg.storageRate)
+	case cfg.checkPeriod <= 0:
+		return cfg, fmt.Errorf("consumer.CheckPeriod: %v is not positive", cfg.checkPeriod)
+	case cfg.noBroker && cfg.locator != nil:
+		return cfg, errors.New("consumer.WithLocator cannot be used with consumer.NoBroker")
+	case cfg.hasRanges && cfg.until != nil:
+		return cfg, errors.New("consumer.Until cannot be used with consumer.ConsumeRanges: each range has its own end")
+	case cfg.until != nil && !describe(*cfg.until).isPlace():
+		return cfg, errors.New("consumer.Until takes neither AtCommitted nor RewindOffset")
+	}
+	if cfg.noBroker && cfg.until == nil {
+		cfg.until = new(kgo.NewOffset().AtEnd())
+	}
+	return cfg, validateRanges(cfg.ranges)
+}
+
+// Memory sets the budget for bytes being downloaded, bytes being decoded and
+// records waiting for a poll, over all partitions: 256 MiB by default, and at
+// least 1 MiB. Half of it can be in flight, which bounds the speed. A batch
+// larger than a quarter of it is still read, alone.
+func Memory(bytes int64) kgo.Opt { return newOption(func(c *config) { c.memory = bytes }) }
+
+// Fallback sets what happens when storage fails. The default, [fallback.Auto],
+// reads through the brokers at full speed until storage recovers.
+func Fallback(policy fallback.Policy) kgo.Opt {
+	return newOption(func(c *config) { c.policy = policy })
+}
+
+// StorageRate caps the bytes of log that are read from storage each second,
+// over all partitions. The default, 0, is no cap.
+func StorageRate(bytesPerSecond int64) kgo.Opt {
+	return newOption(func(c *config) { c.storageRate = bytesPerSecond })
+}
+
+// CheckPeriod sets how often each partition's leader is asked for its log start,
+// watermarks and epochs, and thereby for Read permission: every 10 seconds by
+// default. A check costs five small requests for each leader. If none succeeds
+// for three periods, records from storage are held back until one does.
+func CheckPeriod(period time.Duration) kgo.Opt {
+	return newOption(func(c *config) { c.checkPeriod = period })
+}
+
+// Until stops each partition before an offset: an exact one, a time
+// (AfterMilli), or the end as it is at start-up (AtEnd; under read_committed the
+// last stable offset). Once all have stopped, polls return [ErrDone]. By default
+// a client never stops.
+//
+// In a group, ErrDone also waits for the other members to commit their
+// partitions to the end, so that it can take over from one that dies.
+func Until(end kgo.Offset) kgo.Opt { return newOption(func(c *config) { c.until = &end }) }
+
+// ConsumeRanges consumes exactly these ranges, such as one shard of a [Plan], in
+// place of kgo.ConsumeTopics or kgo.ConsumePartitions. If each has an end, polls
+// return [ErrDone] after the last.
+func ConsumeRanges(ranges ...Range) kgo.Opt {
+	return newOption(func(c *config) { c.ranges, c.hasRanges = ranges, true })
+}
+
+// A Locator finds segments in a metadata store other than Kafka's default one.
+// It is safe for concurrent use.
+type Locator interface {
+	// Segments returns the segments that span an offset and whose upload has
+	// finished, best first, or none if it is not tiered. They need not be on the
+	// leader's lineage: the client checks that, from Segment.Epochs.
+	Segments(ctx context.Context, partition remotereader.Partition, offset int64) ([]remotereader.Segment, error)
+}
+
+// WithLocator replaces the default locators: KIP-1248, the metadata topic and a
+// listing of the bucket, in that order.
+func WithLocator(locator Locator) kgo.Opt {
+	return newOption(func(c *config) { c.locator = locator })
+}
+
+// NoBroker reads the bucket alone, for when the cluster is lost. Nothing can
+// then check permissions, records deleted since the last upload, or an election
+// after it, and what was never tiered is not there. The client stops at the end
+// of the bucket's data, as with [Until]. Under read_committed it stops before
+// the first transaction that has no marker, with a [StorageError].
+func NoBroker() kgo.Opt { return newOption(func(c *config) { c.noBroker = true }) }
+
+// TopicID chooses, with [NoBroker], between topics that had the same name. By
+// default such a name is refused, with an error that lists the IDs.
+func TopicID(topic string, id remotereader.UUID) kgo.Opt {
+	return newOption(func(c *config) { c.topicIDs[topic] = id })
+}
+
+// SkipHoles goes past offsets that neither the bucket nor a broker has, after
+// returning a [LostError] for them. By default the partition stops there. Such
+// holes arise only with [NoBroker] or a sidecar's layout.
+func SkipHoles() kgo.Opt { return newOption(func(c *config) { c.skipHoles = true }) }
+
+// ReuseBuffers recycles the memory of polled records once they are given to
+// [Client.Release], which about doubles the speed on small records. By default
+// records stay valid for ever.
+func ReuseBuffers() kgo.Opt { return newOption(func(c *config) { c.reuse = true }) }
+
+// PoisonBuffers is [ReuseBuffers] for tests: it overwrites released records, so
+// that code which keeps one fails at once rather than now and then.
+func PoisonBuffers() kgo.Opt { return newOption(func(c *config) { c.reuse, c.poison = true, true }) }
+
+// OnSwitch adds a function that is called whenever a partition changes source.
+// It is called concurrently for different partitions, and holds up its own.
+func OnSwitch(fn func(Switch)) kgo.Opt {
+	return newOption(func(c *config) { c.onSwitch = append(c.onSwitch, fn) })
+}

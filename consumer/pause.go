@@ -1,0 +1,130 @@
+package consumer
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ktier/ktier/internal/leader"
+)
+
+const (
+	houseTick = 250 * time.Millisecond
+
+	// evictAfter is how long a paused partition keeps what it had read ahead from
+	// storage. A short pause costs nothing; a long one must not hold the budget.
+	evictAfter = 2 * time.Second
+
+	wholeTopic = -1
+)
+
+// pauses is a copy of the embedded client's pause set. That one is the truth,
+// since rebalance callbacks can change it without us.
+type pauses map[leader.Key]bool
+
+func (ps pauses) has(key leader.Key) bool {
+	return len(ps) > 0 && (ps[key] || ps[leader.Key{Topic: key.Topic, Partition: wholeTopic}])
+}
+
+// syncPauses takes in any change to the pause set. The caller holds c.mu.
+func (c *Client) syncPauses(now time.Time) {
+	current := make(pauses)
+	for _, topic := range c.Client.PauseFetchTopics() {
+		current[leader.Key{Topic: topic, Partition: wholeTopic}] = true
+	}
+	for topic, partitions := range c.Client.PauseFetchPartitions(nil) {
+		for _, index := range partitions {
+			current[leader.Key{Topic: topic, Partition: index}] = true
+		}
+	}
+	if maps.Equal(current, c.paused) {
+		return
+	}
+	before := c.paused
+	c.paused = maps.Clone(current)
+	for key, p := range c.partitions {
+		switch {
+		case current.has(key) && !before.has(key):
+			p.pausedSince = now
+		case !current.has(key) && before.has(key):
+			nudge(p.resumed)
+		}
+	}
+	c.tailPump.changed()
+	c.fallbackPump.changed()
+	c.wake()
+}
+
+func (c *Client) pausesChanged() {
+	c.mu.Lock()
+	defer c.unlock()
+	c.syncPauses(time.Now())
+}
+
+// keepHouse does what no event prompts.
+func (c *Client) keepHouse() {
+	for sleep(c.ctx, houseTick) {
+		now := time.Now()
+		c.mu.Lock()
+		c.syncPauses(now)
+		if len(c.paused) > 0 {
+			for key, p := range c.partitions {
+				if c.paused.has(key) && now.Sub(p.pausedSince) >= evictAfter && p.usesStorage() {
+					p.restart()
+				}
+			}
+		}
+		c.loans.forgetDropped()
+		nudge(c.tailPump.nudged) // a queue that it waits for may have become undeliverable
+		nudge(c.fallbackPump.nudged)
+		c.unlock()
+	}
+}
+
+// usesStorage reports whether anything from storage is queued or on its way.
+func (p *partition) usesStorage() bool {
+	return p.onStorage || slices.ContainsFunc(p.queue, func(e *entry) bool { return e.loan != nil })
+}
+
+// awaitResume reports false if ctx ends while the partition is paused.
+func (p *partition) awaitResume(ctx context.Context) bool {
+	for {
+		p.c.mu.Lock()
+		p.c.syncPauses(time.Now())
+		paused := p.c.paused.has(p.key)
+		p.c.unlock()
+		if !paused {
+			return true
+		}
+		select {
+		case <-p.resumed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// PauseFetchTopics is kgo's.
+func (c *Client) PauseFetchTopics(topics ...string) []string {
+	defer c.pausesChanged()
+	return c.Client.PauseFetchTopics(topics...)
+}
+
+// PauseFetchPartitions is kgo's.
+func (c *Client) PauseFetchPartitions(partitions map[string][]int32) map[string][]int32 {
+	defer c.pausesChanged()
+	return c.Client.PauseFetchPartitions(partitions)
+}
+
+// ResumeFetchTopics is kgo's.
+func (c *Client) ResumeFetchTopics(topics ...string) {
+	defer c.pausesChanged()
+	c.Client.ResumeFetchTopics(topics...)
+}
+
+// ResumeFetchPartitions is kgo's.
+func (c *Client) ResumeFetchPartitions(partitions map[string][]int32) {
+	defer c.pausesChanged()
+	c.Client.ResumeFetchPartitions(partitions)
+}

@@ -1,0 +1,169 @@
+package consumer
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// planVersion is the only version of the file so far.
+const planVersion = 1
+
+// A Plan divides offset ranges among shards, each for one process to consume
+// with [ConsumeRanges]. A checkpoint is a plan of one shard. Its JSON form is a
+// stored format, which every later release reads.
+type Plan struct {
+	Version int     `json:"version"`
+	Shards  []Shard `json:"shards"`
+}
+
+// A Shard is one part of a [Plan]. It has at most one range in each partition.
+type Shard struct {
+	// Bytes is an estimate of the ranges' size in the log, if one was made.
+	Bytes  int64   `json:"bytes,omitempty"`
+	Ranges []Range `json:"ranges"`
+}
+
+// A Range is the offsets [From, Until) of one partition.
+type Range struct {
+	Topic string `json:"topic"`
+
+	// TopicID, unless zero, must be the topic's: a range means nothing in a
+	// topic that has been deleted and created again.
+	TopicID remotereader.UUID `json:"topic_id,omitzero"`
+
+	Partition int32 `json:"partition"`
+	From      int64 `json:"from"`
+
+	// Until is nil for no end.
+	Until *int64 `json:"until,omitempty"`
+
+	// LeaderEpoch, if not nil, is that of the offset before From. It reveals a
+	// log that was truncated after the range was written.
+	LeaderEpoch *int32 `json:"leader_epoch,omitempty"`
+}
+
+func (r Range) key() leader.Key { return leader.Key{Topic: r.Topic, Partition: r.Partition} }
+
+func (r Range) start() kgo.EpochOffset {
+	if r.LeaderEpoch == nil {
+		return kgo.EpochOffset{Epoch: -1, Offset: r.From}
+	}
+	return kgo.EpochOffset{Epoch: *r.LeaderEpoch, Offset: r.From}
+}
+
+func validateRanges(ranges []Range) error {
+	seen := make(map[leader.Key]bool)
+	for _, r := range ranges {
+		switch {
+		case r.Topic == "":
+			return errors.New("a range names no topic")
+		case r.Partition < 0 || r.From < 0:
+			return fmt.Errorf("the range of %s from %d has a negative number", r.key(), r.From)
+		case r.Until != nil && *r.Until < r.From:
+			return fmt.Errorf("the range of %s ends at %d, before its start at %d", r.key(), *r.Until, r.From)
+		case seen[r.key()]:
+			return fmt.Errorf("%s has two ranges in one shard", r.key())
+		}
+		seen[r.key()] = true
+	}
+	return nil
+}
+
+// ReadPlan reads a plan or a checkpoint. A missing file matches fs.ErrNotExist.
+func ReadPlan(path string) (Plan, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return Plan{}, err
+	}
+	plan, err := parsePlan(data)
+	if err != nil {
+		return Plan{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return plan, nil
+}
+
+func parsePlan(data []byte) (plan Plan, err error) {
+	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
+	var head struct{ Version int }
+	if err := json.Unmarshal(data, &head); err != nil {
+		return plan, fmt.Errorf("not a plan: %w", err)
+	}
+	if head.Version != planVersion {
+		return plan, fmt.Errorf("the plan has version %d, and this release reads version %d", head.Version, planVersion)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields() // a misspelt "until" would read for ever
+	if err := decoder.Decode(&plan); err != nil {
+		return plan, fmt.Errorf("not a plan: %w", err)
+	}
+	if len(plan.Shards) == 0 {
+		return plan, errors.New("the plan has no shards")
+	}
+	for i, shard := range plan.Shards {
+		if err := validateRanges(shard.Ranges); err != nil {
+			return plan, fmt.Errorf("shard %d: %w", i, err)
+		}
+	}
+	return plan, nil
+}
+
+// WriteFile replaces a file with the plan, so that a crash leaves either the
+// old contents or the new.
+func (p Plan) WriteFile(path string) error {
+	p.Version = planVersion
+	data, err := json.MarshalIndent(p, "", "  ")
+	if err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.tmp")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(append(data, '\n'))
+	if err := errors.Join(err, file.Chmod(0o644), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
+}
+
+// Checkpoint returns what polls have yet to return, as a plan of one shard in
+// which a finished partition has an empty range. Save it once the records polled
+// so far are safe, and resume with [ConsumeRanges]. ok is false while some
+// partition's bounds are not yet known, and in a group, which has commits.
+func (c *Client) Checkpoint() (plan Plan, ok bool) {
+	c.mu.Lock()
+	defer c.unlock()
+	if c.discovery == nil || c.closed || !c.discovery.complete() {
+		return Plan{}, false
+	}
+	ranges := []Range{}
+	for _, p := range c.sortedPartitions() {
+		r := Range{Topic: p.key.Topic, Partition: p.key.Partition, From: p.pos.Offset}
+		switch {
+		case p.want == nil:
+			r.TopicID = p.view.Partition.TopicID
+			if p.pos.Epoch >= 0 {
+				r.LeaderEpoch = new(p.pos.Epoch)
+			}
+			if p.until != leader.Unbounded {
+				r.Until = new(max(p.until, r.From))
+			}
+		case p.bounds != nil && p.want.at == p.bounds.From:
+			r = *p.bounds
+		default:
+			return Plan{}, false
+		}
+		ranges = append(ranges, r)
+	}
+	return Plan{Version: planVersion, Shards: []Shard{{Ranges: ranges}}}, true
+}

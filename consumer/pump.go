@@ -1,0 +1,227 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// longestFetchWait caps kgo.FetchMaxWait: a partition that is handed over must
+// wait out the long poll that its broker is in.
+const longestFetchWait = 500 * time.Millisecond
+
+// A pump owns a private kgo.Client, with no group, that fetches the partitions
+// now attached to it. It starts when the first one is.
+type pump struct {
+	c       *Client
+	source  Source
+	rate    int64 // bytes a second; 0 for no limit
+	fetched atomic.Int64
+	nudged  chan struct{}
+
+	// These are guarded by c.mu.
+	started   bool
+	wanted    map[leader.Key]*attachment
+	dirty     bool               // the client does not reflect wanted, the pauses or the settings
+	interrupt context.CancelFunc // ends the current poll
+	waiting   map[*partition]int // entries of ours that are queued
+	notBefore time.Time          // when the rate allows the next poll
+
+	// These belong to the pump's goroutine.
+	client   *kgo.Client
+	seeds    []string
+	active   map[leader.Key]*attachment
+	paused   map[leader.Key]bool
+	topicIDs map[string]remotereader.UUID
+}
+
+func newPump(c *Client, source Source, rate int64) *pump {
+	return &pump{
+		c: c, source: source, rate: rate, nudged: make(chan struct{}, 1), interrupt: func() {},
+		wanted: make(map[leader.Key]*attachment), waiting: make(map[*partition]int),
+		active: make(map[leader.Key]*attachment), paused: make(map[leader.Key]bool),
+		topicIDs: make(map[string]remotereader.UUID),
+	}
+}
+
+// changed has the pump look at its state again. The caller holds c.mu.
+func (pm *pump) changed() {
+	pm.dirty = true
+	pm.interrupt()
+	nudge(pm.nudged)
+}
+
+// heldBack reports whether the pump is waiting for the caller or for the rate,
+// rather than for a broker. The caller holds c.mu.
+func (pm *pump) heldBack() bool {
+	now := time.Now()
+	for p := range pm.waiting {
+		if p.deliverable(now) {
+			return true
+		}
+	}
+	return now.Before(pm.notBefore)
+}
+
+func (pm *pump) run() {
+	c := pm.c
+	c.mu.Lock()
+	settings := c.fetch
+	c.unlock()
+	maxBytes, maxPartBytes := pm.limits(settings)
+	client, err := kgo.NewClient(append(slices.Clone(settings.opts),
+		kgo.SeedBrokers(settings.seeds...), kgo.WithHooks(forwarder{&c.hooks, &pm.fetched}), kgo.DisableClientMetrics(),
+		kgo.FetchMaxBytes(maxBytes), kgo.FetchMaxPartitionBytes(maxPartBytes), kgo.FetchMaxWait(min(settings.maxWait, longestFetchWait)),
+		// Markers show that an end has been passed, and resets are ours to make.
+		kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+	)...)
+	if err != nil {
+		c.mu.Lock()
+		c.notice("", -1, err)
+		c.unlock()
+		return
+	}
+	pm.client, pm.seeds = client, settings.seeds
+	defer client.Close()
+	for c.ctx.Err() == nil {
+		pm.step()
+	}
+}
+
+// limits keeps a fetch within the budget, and within a second of the rate.
+func (pm *pump) limits(s fetchSettings) (maxBytes, maxPartBytes int32) {
+	most := min(int64(s.maxBytes), pm.c.cfg.memory/16)
+	if pm.rate > 0 {
+		most = min(most, max(pm.rate/4, 1))
+	}
+	return int32(most), min(s.maxPartBytes, int32(most))
+}
+
+// step applies changes, waits, or polls once.
+func (pm *pump) step() {
+	c := pm.c
+	ctx, cancel := context.WithCancel(c.ctx)
+	defer cancel()
+	c.mu.Lock()
+	if pm.dirty {
+		wanted, pauses, settings := maps.Clone(pm.wanted), c.paused, c.fetch
+		pm.dirty = false
+		c.unlock()
+		pm.reconcile(wanted, pauses, settings)
+		return
+	}
+	heldBack, wait := pm.heldBack(), time.Until(pm.notBefore)
+	pm.interrupt = cancel
+	c.unlock()
+
+	switch {
+	case wait > 0:
+		sleep(ctx, wait)
+	case heldBack:
+		select {
+		case <-pm.nudged:
+		case <-ctx.Done():
+		}
+	default:
+		pm.file(pm.client.PollFetches(ctx))
+	}
+}
+
+// reconcile makes the client fetch what is wanted. Each removal costs the other
+// partitions their buffered fetches, so all the changes are made together.
+func (pm *pump) reconcile(wanted map[leader.Key]*attachment, pauses pauses, settings fetchSettings) {
+	pm.client.UpdateFetchMaxBytes(pm.limits(settings))
+	if !slices.Equal(pm.seeds, settings.seeds) {
+		pm.seeds = settings.seeds
+		_ = pm.client.UpdateSeedBrokers(pm.seeds...) // the embedded client took them
+	}
+	remove, pause, resume := make(map[string][]int32), make(map[string][]int32), make(map[string][]int32)
+	add := make(map[string]map[int32]kgo.Offset)
+	for key, a := range pm.active {
+		if wanted[key] != a {
+			remove[key.Topic] = append(remove[key.Topic], key.Partition)
+		}
+	}
+	pm.client.RemoveConsumePartitions(remove)
+	for key, a := range wanted {
+		if paused := pauses.has(key); paused && !pm.paused[key] {
+			pause[key.Topic] = append(pause[key.Topic], key.Partition)
+		} else if !paused && pm.paused[key] {
+			resume[key.Topic] = append(resume[key.Topic], key.Partition)
+		}
+		pm.paused[key] = pauses.has(key)
+		if pm.active[key] == a {
+			continue
+		}
+		if id, seen := pm.topicIDs[key.Topic]; seen && id != a.topicID {
+			pm.client.PurgeTopicsFromClient(key.Topic) // kgo keeps to the first topic of a name
+		}
+		pm.topicIDs[key.Topic] = a.topicID
+		if add[key.Topic] == nil {
+			add[key.Topic] = make(map[int32]kgo.Offset)
+		}
+		add[key.Topic][key.Partition] = kgo.NoResetOffset().At(a.from.Offset).WithEpoch(a.from.Epoch)
+	}
+	pm.client.PauseFetchPartitions(pause)
+	if len(resume) > 0 {
+		pm.client.ResumeFetchPartitions(resume)
+	}
+	pm.client.AddConsumePartitions(add)
+	pm.active = wanted
+}
+
+// file hands a poll's results to the attachments that they were fetched for.
+func (pm *pump) file(fetches kgo.Fetches) {
+	for _, fetch := range fetches {
+		for _, topic := range fetch.Topics {
+			for _, part := range topic.Partitions {
+				a := pm.active[leader.Key{Topic: topic.Topic, Partition: part.Partition}]
+				switch {
+				case a == nil:
+					pm.spread(topic.Topic, part)
+				case topic.TopicID != [16]byte{} && topic.TopicID != a.topicID:
+					a.end(locate.ErrRecreated)
+				default:
+					a.file(part)
+				}
+			}
+		}
+	}
+	if pm.rate > 0 {
+		cost := time.Duration(float64(pm.fetched.Swap(0)) / float64(pm.rate) * float64(time.Second))
+		pm.c.mu.Lock()
+		// A little credit is kept, so that time spent fetching is not paid twice.
+		if oldest := time.Now().Add(-houseTick); pm.notBefore.Before(oldest) {
+			pm.notBefore = oldest
+		}
+		pm.notBefore = pm.notBefore.Add(cost)
+		pm.c.unlock()
+	}
+}
+
+// spread gives an error that names no partition to all that it concerns.
+func (pm *pump) spread(topic string, part kgo.FetchPartition) {
+	if part.Err == nil || part.Partition >= 0 || errors.Is(part.Err, context.Canceled) {
+		return
+	}
+	for key, a := range pm.active {
+		if topic == "" || topic == key.Topic {
+			a.file(kgo.FetchPartition{Err: part.Err})
+		}
+	}
+}
+
+// retriedByKgo reports whether kgo goes on by itself after showing us err.
+func (pm *pump) retriedByKgo(err error) bool {
+	return pm.c.keepRetryable && kerr.IsRetriable(err) && !errors.Is(err, kerr.UnknownTopicID)
+}

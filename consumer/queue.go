@@ -1,0 +1,203 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/pipeline"
+)
+
+// An entry moves a partition to next: by records, by offsets that have none, or
+// by an error that the caller must see first.
+type entry struct {
+	records []*kgo.Record // those not yet polled
+	bytes   int64         // their payload
+	skipped Skipped
+	err     error
+	next    kgo.EpochOffset
+
+	source Source
+	loan   *loan // of a chunk from storage
+	pump   *pump // that fetched it
+	size   int64 // what it holds of the budget
+
+	highWatermark, lastStable, logStart int64
+}
+
+// enqueue appends e, unless the feed of ctx has been replaced. The caller holds
+// c.mu, and has fired the buffered hooks.
+func (p *partition) enqueue(ctx context.Context, e *entry) {
+	c := p.c
+	c.totals.bufferedRecords += int64(len(e.records))
+	c.totals.bufferedBytes += e.bytes
+	if e.pump != nil {
+		e.pump.waiting[p]++
+		c.engine.Charge(e.size)
+	}
+	if ctx.Err() != nil {
+		p.discard(e)
+		return
+	}
+	p.queue, p.tail = append(p.queue, e), e.next
+	p.passEmpty()
+	if len(p.queue) > 0 && !p.inReady {
+		c.ready, p.inReady = append(c.ready, p), true
+	}
+	if len(p.queue) > 0 || p.finished() {
+		c.wake()
+	}
+}
+
+// enqueueChunk is the pipeline's way in.
+func (p *partition) enqueueChunk(ctx context.Context, chunk *pipeline.Chunk) {
+	c := p.c
+	p.switchTo(ctx, FromStorage, nil)
+	for _, h := range c.hooks.batchRead {
+		for _, metrics := range chunk.Batches {
+			h.OnFetchBatchRead(storageNode, p.key.Topic, p.key.Partition, metrics)
+		}
+	}
+	c.hooks.fireBuffered(chunk.Records)
+
+	c.mu.Lock()
+	defer c.unlock()
+	if ctx.Err() == nil && chunk.From != p.tail.Offset {
+		c.notice(p.key.Topic, p.key.Partition, fmt.Errorf("ktier bug: storage gave offset %d where %d was next", chunk.From, p.tail.Offset))
+		p.restart()
+	}
+	if ctx.Err() == nil {
+		p.begun, p.location = true, chunk.Location
+	}
+	p.enqueue(ctx, &entry{
+		records: chunk.Records, bytes: chunk.Bytes, next: kgo.EpochOffset{Epoch: chunk.Epoch, Offset: chunk.Next},
+		skipped: Skipped{Aborted: chunk.Skipped.Aborted, Control: chunk.Skipped.Control, Compacted: chunk.Skipped.Compacted},
+		source:  FromStorage, loan: newLoan(chunk), size: chunk.Size(),
+	})
+}
+
+// report gives the caller an error after the records that are queued. While
+// one is waiting, later ones are dropped.
+func (p *partition) report(ctx context.Context, err error) {
+	p.c.mu.Lock()
+	defer p.c.unlock()
+	if n := len(p.queue); n == 0 || p.queue[n-1].err == nil || p.queue[n-1].skipped.Lost > 0 {
+		p.enqueue(ctx, &entry{err: err, next: p.tail})
+	}
+}
+
+// notice gives the caller an error that is in no queue. The caller holds c.mu.
+func (c *Client) notice(topic string, partition int32, err error) {
+	if slices.ContainsFunc(c.notices, func(f kgo.Fetch) bool {
+		return f.Topics[0].Topic == topic && f.Topics[0].Partitions[0].Partition == partition
+	}) {
+		return
+	}
+	c.notices = append(c.notices, kgo.Fetch{Topics: []kgo.FetchTopic{{
+		Topic: topic, Partitions: []kgo.FetchPartition{{Partition: partition, Err: err}},
+	}}})
+	c.wake()
+}
+
+// deliverable reports whether a poll may take the front of the queue.
+func (p *partition) deliverable(now time.Time) bool {
+	if len(p.queue) == 0 || p.c.paused.has(p.key) {
+		return false
+	}
+	return p.queue[0].loan == nil || p.c.cluster == nil || now.Sub(p.verified) < leasePeriods*p.c.cfg.checkPeriod
+}
+
+// take removes up to limit records, and about room bytes, from the front of the
+// queue. An error is taken only on its own.
+func (p *partition) take(limit int, room *int64, loans *[]*loan) kgo.FetchPartition {
+	c := p.c
+	out := kgo.FetchPartition{Partition: p.key.Partition}
+	if v := p.view; v != nil {
+		out.HighWatermark, out.LastStableOffset, out.LogStartOffset = v.HighWatermark, v.LastStable, v.LogStart
+	}
+	if e := p.queue[0]; e.err != nil {
+		out.Err = e.err
+		p.pop()
+		p.passEmpty()
+		return out
+	}
+	for len(p.queue) > 0 && p.queue[0].err == nil && len(out.Records) < limit && *room > 0 {
+		e := p.queue[0]
+		n := min(len(e.records), limit-len(out.Records))
+		records, bytes := e.records[:n:n], e.bytes
+		if n < len(e.records) {
+			bytes = pipeline.Payload(records)
+		}
+		if out.Records == nil {
+			out.Records = records
+		} else {
+			out.Records = append(out.Records, records...)
+		}
+		if e.pump != nil {
+			out.HighWatermark, out.LastStableOffset, out.LogStartOffset = e.highWatermark, e.lastStable, e.logStart
+		}
+		if e.loan != nil && c.cfg.reuse {
+			*loans = append(*loans, e.loan.retain())
+		}
+		c.totals.deliver(e.source, n, bytes)
+		e.records, e.bytes = e.records[n:], e.bytes-bytes
+
+		last := records[n-1]
+		p.delivered = kgo.EpochOffset{Epoch: last.LeaderEpoch, Offset: last.Offset + 1}
+		p.pos, p.lastTime = p.delivered, last.Timestamp.UnixMilli()
+		if len(e.records) == 0 {
+			*room -= e.size
+			p.passEmpty()
+		}
+	}
+	return out
+}
+
+// passEmpty moves past the entries that have nothing for a poll.
+func (p *partition) passEmpty() {
+	for len(p.queue) > 0 && len(p.queue[0].records) == 0 && p.queue[0].err == nil {
+		p.pop()
+	}
+}
+
+func (p *partition) pop() {
+	e := p.queue[0]
+	p.queue[0], p.queue = nil, p.queue[1:]
+	p.pos = e.next
+	p.c.totals.skipped.add(e.skipped)
+	p.free(e)
+	if e.loan != nil && p.c.cfg.reuse {
+		e.loan.release()
+	}
+}
+
+// discard drops an entry that a poll has not wholly taken.
+func (p *partition) discard(e *entry) {
+	c := p.c
+	c.totals.bufferedRecords -= int64(len(e.records))
+	c.totals.bufferedBytes -= e.bytes
+	p.free(e)
+	c.deferred = append(c.deferred, func() {
+		c.hooks.fireUnbuffered(e.records, false)
+		if e.loan != nil && c.cfg.reuse {
+			e.loan.release()
+		}
+	})
+}
+
+// free gives back an entry's share of the budget.
+func (p *partition) free(e *entry) {
+	if e.loan != nil {
+		e.loan.chunk.Consumed()
+	}
+	if e.pump != nil {
+		p.c.engine.Charge(-e.size)
+		if e.pump.waiting[p]--; e.pump.waiting[p] == 0 {
+			delete(e.pump.waiting, p)
+			nudge(e.pump.nudged)
+		}
+	}
+}

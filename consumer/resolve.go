@@ -1,0 +1,167 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/locate"
+)
+
+// resolve turns a place into an offset under the locator's latest view, as
+// ListOffsets would. An exact offset is returned as it is, in the log or not.
+func (c *Client) resolve(ctx context.Context, locator *locate.Partition, at place) (int64, error) {
+	v := locator.View()
+	end := max(v.End(c.committed), v.LogStart)
+	switch at.kind {
+	case atStart:
+		return min(v.LogStart+max(at.relative, 0), end), nil
+	case atEnd:
+		return max(end+min(at.relative, 0), v.LogStart), nil
+	case atLookback:
+		newest := int64(-1)
+		if c.cluster != nil {
+			var err error
+			if newest, err = c.cluster.NewestTimestamp(ctx, v, c.committed); err != nil {
+				return 0, err
+			}
+		}
+		if newest < 0 {
+			newest = time.Now().UnixMilli()
+		}
+		return c.findTime(ctx, locator, newest-at.back.Milliseconds())
+	case atTime:
+		return c.findTime(ctx, locator, at.at)
+	}
+	return at.at, nil
+}
+
+// findTime searches the tier itself, and only then asks the leader, which so
+// has no need to read remotely.
+func (c *Client) findTime(ctx context.Context, locator *locate.Partition, millis int64) (int64, error) {
+	v := locator.View()
+	end := max(v.End(c.committed), v.LogStart)
+	offset, err := c.engine.FindTime(ctx, locator, v.LogStart, millis)
+	for c.cfg.skipHoles {
+		hole, ok := errors.AsType[*locate.HoleError](err)
+		if !ok {
+			break
+		}
+		offset, err = c.engine.FindTime(ctx, locator, hole.Until, millis)
+	}
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return offset, err
+	case errors.Is(err, locate.ErrNotTiered) && offset >= end:
+		return end, nil
+	case !errors.Is(err, locate.ErrNotTiered):
+		failure := storageError(v.Partition.Topic, v.Partition.Index, offset, err)
+		if !c.cfg.policy.Allowed() || offset < v.BrokerStart {
+			return 0, failure
+		}
+		c.announce(Switch{Topic: failure.Topic, Partition: failure.Partition, Offset: offset, To: FromFallback, Reason: failure.Reason, Err: failure})
+	}
+	if offset, err = c.cluster.OffsetAfter(ctx, v, millis, c.committed); offset < 0 {
+		offset = end
+	}
+	return offset, err
+}
+
+// endOf returns where Until stops a partition. The first answer stands for the
+// life of the client, whoever owns the partition in between.
+func (c *Client) endOf(ctx context.Context, locator *locate.Partition) (int64, error) {
+	if c.cfg.until == nil {
+		return leader.Unbounded, nil
+	}
+	key := locator.View().Key()
+	c.mu.Lock()
+	end, noted := c.ends[key]
+	c.unlock()
+	if noted {
+		return end, nil
+	}
+	end, err := c.resolve(ctx, locator, describe(*c.cfg.until))
+	if err != nil {
+		return 0, err
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	if _, noted := c.ends[key]; !noted {
+		c.ends[key] = end
+	}
+	return c.ends[key], nil
+}
+
+// insist retries a resolution, under a new view each time, and reports false if
+// the feed ends first.
+func (p *partition) insist(ctx context.Context, try func() (int64, error)) (int64, bool) {
+	for failures := 0; ; failures++ {
+		offset, err := try()
+		if err == nil || ctx.Err() != nil {
+			return offset, ctx.Err() == nil
+		}
+		p.locator.Doubt(ctx, leader.Unbounded)
+		if failures > 0 {
+			if _, ours := errors.AsType[*StorageError](err); ours || !leader.Transient(err) {
+				p.report(ctx, err)
+			}
+			if !sleep(ctx, backoff(failures)) {
+				return 0, false
+			}
+		}
+		if !p.awaitView(ctx) {
+			return 0, false
+		}
+	}
+}
+
+// settleBounds makes the partition's start and end into offsets, and reports
+// whether the feed may go on.
+func (p *partition) settleBounds(ctx context.Context) bool {
+	c := p.c
+	c.mu.Lock()
+	want, bounds := p.want, p.bounds
+	c.unlock()
+	if want == nil {
+		return true
+	}
+	if want.kind == atCommitted {
+		p.report(ctx, errNoCommit)
+		return false
+	}
+	until, ok := p.insist(ctx, func() (int64, error) {
+		if bounds != nil && bounds.Until != nil {
+			return *bounds.Until, nil
+		}
+		return c.endOf(ctx, p.locator)
+	})
+	if !ok {
+		return false
+	}
+	start, ok := p.insist(ctx, func() (int64, error) { return c.resolve(ctx, p.locator, *want) })
+	pos := kgo.EpochOffset{Epoch: -1, Offset: start}
+	if want.kind == atExact {
+		pos.Epoch = want.epoch
+	}
+	if !ok || c.member != nil && !c.member.seed(ctx, p, pos) {
+		return false
+	}
+
+	c.mu.Lock()
+	defer c.unlock()
+	if ctx.Err() != nil {
+		return false
+	}
+	p.pos, p.tail = pos, pos
+	for _, e := range p.queue { // errors from the attempts above
+		e.next = pos
+	}
+	p.want, p.until, p.begun = nil, until, want.kind != atExact
+	if p.finished() {
+		c.wake()
+	}
+	return true
+}

@@ -1,0 +1,153 @@
+package consumer
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// Stats is a snapshot of a client. Counts run from its start.
+type Stats struct {
+	// Storage, Broker and Fallback count what polls have returned, by [Source].
+	Storage, Broker, Fallback Delivered
+
+	// Skipped accounts for the offsets that polls have passed with no record.
+	Skipped Skipped
+
+	// Fallbacks counts the switches to [FromFallback].
+	Fallbacks map[fallback.Reason]int64
+
+	// Requests counts all those to the bucket. Retries repeated or resumed a
+	// failed one, and Races ran beside a slow one.
+	Requests, Retries, Races int64
+
+	// Downloaded is the bytes received from the bucket.
+	Downloaded int64
+
+	// Memory is the bytes of the budget that are in use.
+	Memory int64
+
+	// Partitions are those now assigned, in order.
+	Partitions []PartitionStats
+}
+
+// Delivered counts records, and the bytes of their keys, values and headers.
+type Delivered struct{ Records, Bytes int64 }
+
+// Skipped counts offsets by why they gave no record.
+type Skipped struct {
+	Aborted, Control, Compacted int64
+
+	// ByBroker were aborted or compacted: a fetch does not show which.
+	ByBroker int64
+
+	// Lost had been deleted, by retention or DeleteRecords, or lay in a hole.
+	Lost int64
+}
+
+func (s *Skipped) add(other Skipped) {
+	s.Aborted += other.Aborted
+	s.Control += other.Control
+	s.Compacted += other.Compacted
+	s.ByBroker += other.ByBroker
+	s.Lost += other.Lost
+}
+
+// PartitionStats is one partition's state.
+type PartitionStats struct {
+	Topic     string
+	Partition int32
+
+	// Position is the next offset for a poll. End is the partition's bound, or
+	// else the log's end when last checked. Both are -1 until they are known.
+	Position, End int64
+
+	Source Source
+
+	// Reason is set while Source is FromFallback.
+	Reason fallback.Reason
+
+	// Segment is the last one read from storage, and Locator what found it:
+	// "kip-1248", "metadata-topic", "listing", "no-broker" or "custom".
+	// LocatorNote says why no locator before it did.
+	Segment              remotereader.UUID
+	Locator, LocatorNote string
+}
+
+// Remaining returns the offsets left before End, over all partitions.
+func (s Stats) Remaining() (offsets int64) {
+	for _, p := range s.Partitions {
+		offsets += max(p.End-p.Position, 0)
+	}
+	return offsets
+}
+
+type totals struct {
+	storage, broker, fallback      Delivered
+	skipped                        Skipped
+	fallbacks                      map[fallback.Reason]int64
+	bufferedRecords, bufferedBytes int64
+}
+
+func (t *totals) deliver(source Source, records int, bytes int64) {
+	d := &t.storage
+	switch source {
+	case FromBroker:
+		d = &t.broker
+	case FromFallback:
+		d = &t.fallback
+	}
+	d.Records, d.Bytes = d.Records+int64(records), d.Bytes+bytes
+	t.bufferedRecords, t.bufferedBytes = t.bufferedRecords-int64(records), t.bufferedBytes-bytes
+}
+
+func (t *totals) countFallback(reason fallback.Reason) {
+	if t.fallbacks == nil {
+		t.fallbacks = make(map[fallback.Reason]int64)
+	}
+	t.fallbacks[reason]++
+}
+
+// Stats returns a snapshot. It makes no request.
+func (c *Client) Stats() Stats {
+	c.mu.Lock()
+	defer c.unlock()
+	s := Stats{
+		Storage: c.totals.storage, Broker: c.totals.broker, Fallback: c.totals.fallback,
+		Skipped: c.totals.skipped, Fallbacks: maps.Clone(c.totals.fallbacks),
+		Requests: c.io.Requests.Load(), Retries: c.io.Retries.Load(), Races: c.io.Races.Load(), Downloaded: c.io.Bytes.Load(),
+		Memory: c.engine.InUse(),
+	}
+	for _, p := range c.sortedPartitions() {
+		s.Partitions = append(s.Partitions, p.stats())
+	}
+	return s
+}
+
+func (c *Client) sortedPartitions() []*partition {
+	return slices.SortedFunc(maps.Values(c.partitions), func(a, b *partition) int { return compareKeys(a.key, b.key) })
+}
+
+func compareKeys(a, b leader.Key) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+}
+
+func (p *partition) stats() PartitionStats {
+	s := PartitionStats{Topic: p.key.Topic, Partition: p.key.Partition, Position: -1, End: -1, Source: p.source}
+	if p.want == nil {
+		if s.Position, s.End = p.pos.Offset, p.until; p.until == leader.Unbounded {
+			s.End = max(p.view.End(p.c.committed), p.tail.Offset)
+		}
+	}
+	if p.failure != nil {
+		s.Reason = p.failure.Reason
+	}
+	if loc := p.location; loc != nil {
+		s.Segment, s.Locator, s.LocatorNote = loc.Segment.ID, loc.Origin.Locator, loc.Origin.Why
+	}
+	return s
+}

@@ -1,0 +1,78 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/leader"
+)
+
+// A Source is where a partition's records come from. It is empty before the first.
+type Source string
+
+const (
+	// FromStorage is the bucket.
+	FromStorage Source = "storage"
+	// FromBroker is the broker's disk, for what is not tiered.
+	FromBroker Source = "broker"
+	// FromFallback is the broker, for what storage failed to give.
+	FromFallback Source = "fallback"
+)
+
+// A Switch is a partition's change of source. A search for a time that has to
+// ask the broker counts as a switch to FromFallback, with no From.
+type Switch struct {
+	Topic     string
+	Partition int32
+
+	// Offset is the first that comes from the new source.
+	Offset   int64
+	From, To Source
+
+	// Reason and Err, a [*StorageError], are set when To is FromFallback.
+	Reason fallback.Reason
+	Err    error
+}
+
+// String describes the switch in a sentence.
+func (s Switch) String() string {
+	text := fmt.Sprintf("%s-%d reads from %s at offset %d", s.Topic, s.Partition, s.To, s.Offset)
+	if s.Err != nil {
+		text += fmt.Sprintf(": %v", s.Err)
+	}
+	return text
+}
+
+// switchTo records the partition's source, and announces it if that is news.
+func (p *partition) switchTo(ctx context.Context, to Source, failure *StorageError) {
+	p.c.mu.Lock()
+	if ctx.Err() != nil || p.source == to && (failure == nil || failure.Reason == p.failure.Reason) {
+		p.c.unlock()
+		return
+	}
+	s := Switch{Topic: p.key.Topic, Partition: p.key.Partition, Offset: p.tail.Offset, From: p.source, To: to}
+	if failure != nil {
+		s.Reason, s.Err = failure.Reason, failure
+	}
+	p.source, p.failure = to, failure
+	p.c.unlock()
+	p.c.announce(s)
+}
+
+// announce gives a switch to the stats, the log and the hooks.
+func (c *Client) announce(s Switch) {
+	level := kgo.LogLevelInfo
+	if s.To == FromFallback {
+		level = kgo.LogLevelWarn
+		c.mu.Lock()
+		c.totals.countFallback(s.Reason)
+		c.unlock()
+	}
+	c.log(level, "switched source", leader.Key{Topic: s.Topic, Partition: s.Partition}, s.String())
+	for _, fn := range c.cfg.onSwitch {
+		fn(s)
+	}
+}
