@@ -21,8 +21,12 @@ const planVersion = 1
 // with [ConsumeRanges]. A checkpoint is a plan of one shard. Its JSON form is a
 // stored format, which every later release reads.
 type Plan struct {
-	Version int     `json:"version"`
-	Shards  []Shard `json:"shards"`
+	Version int `json:"version"`
+
+	// Label is free text. The command notes in it what a checkpoint is for.
+	Label string `json:"label,omitempty"`
+
+	Shards []Shard `json:"shards"`
 }
 
 // A Shard is one part of a [Plan]. It has at most one range in each partition.
@@ -152,11 +156,11 @@ func (c *Client) Checkpoint() (plan Plan, ok bool) {
 		switch {
 		case p.want == nil:
 			r.TopicID = p.view.Partition.TopicID
-			if p.pos.Epoch >= 0 {
+			if p.pos.Epoch >= 0 && r.From <= p.until {
 				r.LeaderEpoch = new(p.pos.Epoch)
 			}
 			if p.until != leader.Unbounded {
-				r.Until = new(max(p.until, r.From))
+				r.From, r.Until = min(r.From, p.until), new(p.until)
 			}
 		case p.bounds != nil && p.want.at == p.bounds.From:
 			r = *p.bounds

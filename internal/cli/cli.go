@@ -1,0 +1,99 @@
+// Package cli is the ktier command: its flags, its output and its exit status.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// A failure is an error met while doing the work. Any other is one of usage.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+func failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure{err}
+}
+
+// Run runs the command until it is done or ctx ends, and returns its exit status.
+func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := &cobra.Command{
+		Use:           "ktier",
+		Short:         "Read Kafka topics, taking their tiered part straight from object storage",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(consumeCommand(), &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		Run:   func(*cobra.Command, []string) { fmt.Fprintln(stdout, "ktier version", root.Version) },
+	})
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(stderr, "ktier: error:", err)
+	if _, ok := errors.AsType[failure](err); ok {
+		return exitFailure
+	}
+	fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())
+	return exitUsage
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// suggest has the shell complete a flag with these words.
+func suggest(cmd *cobra.Command, flag string, words ...string) {
+	// This fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// given reports whether a flag was set, other than to false.
+func given(cmd *cobra.Command, name string) bool {
+	flag := cmd.Flags().Lookup(name)
+	return flag.Changed && (flag.Value.Type() != "bool" || flag.Value.String() == "true")
+}
+
+// exclude refuses any of the others beside flag.
+func exclude(cmd *cobra.Command, flag, why string, others ...string) error {
+	for _, other := range others {
+		if given(cmd, flag) && given(cmd, other) {
+			return fmt.Errorf("--%s cannot be used with --%s: %s", flag, other, why)
+		}
+	}
+	return nil
+}
+
+// need refuses any of the dependents without flag.
+func need(cmd *cobra.Command, flag string, dependents ...string) error {
+	for _, dependent := range dependents {
+		if given(cmd, dependent) && !given(cmd, flag) {
+			return fmt.Errorf("--%s needs --%s", dependent, flag)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,103 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+)
+
+const (
+	// Of each kind of warning, floodLines are shown in a floodPeriod.
+	floodLines  = 5
+	floodPeriod = 30 * time.Second
+
+	barSteps = 1000
+)
+
+// A console writes to standard error, keeping lines clear of the progress bar.
+// It is safe for concurrent use.
+type console struct {
+	mu     sync.Mutex
+	w      io.Writer
+	bar    *progressbar.ProgressBar // nil unless one is showing
+	floods map[string]*flood
+}
+
+type flood struct {
+	began time.Time
+	count int
+}
+
+func newConsole(w io.Writer) *console { return &console{w: w, floods: make(map[string]*flood)} }
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+func (c *console) printf(format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.line(fmt.Sprintf(format, args...))
+}
+
+func (c *console) line(text string) {
+	if c.bar != nil {
+		_ = c.bar.Clear()
+	}
+	fmt.Fprintln(c.w, "ktier:", text)
+}
+
+// notify prints text, unless there is a flood of its kind, which is a plural.
+func (c *console) notify(kind, text string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.floods[kind] == nil {
+		c.floods[kind] = &flood{began: time.Now()}
+	}
+	if c.floods[kind].count++; c.floods[kind].count <= floodLines {
+		c.line(text)
+	}
+}
+
+// drain ends the floods that are at least this old, and counts what they hid.
+func (c *console) drain(age time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, kind := range slices.Sorted(maps.Keys(c.floods)) {
+		if f := c.floods[kind]; time.Since(f.began) >= age {
+			if delete(c.floods, kind); f.count > floodLines {
+				c.line(fmt.Sprintf("and %d more %s", f.count-floodLines, kind))
+			}
+		}
+	}
+}
+
+// showBar draws the bar at a fraction from 0 to 1.
+func (c *console) showBar(fraction float64, text string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bar == nil {
+		c.bar = progressbar.NewOptions(barSteps,
+			progressbar.OptionSetWriter(c.w), progressbar.OptionSetWidth(12), progressbar.OptionUseANSICodes(true),
+			progressbar.OptionShowDescriptionAtLineEnd(), progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false))
+	}
+	_ = c.bar.Set(min(int(fraction*barSteps), barSteps-1)) // a full bar would never move again
+	c.bar.Describe(text)
+}
+
+func (c *console) hideBar() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bar != nil {
+		_ = c.bar.Clear()
+		c.bar = nil
+	}
+}

@@ -1,0 +1,227 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"runtime/pprof"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/fallback"
+)
+
+const (
+	// saveEvery is how often progress is committed or checkpointed.
+	saveEvery = time.Second
+
+	// newPartitionsEvery is how often an open-ended run looks for new partitions.
+	newPartitionsEvery = 30 * time.Second
+)
+
+type consumeFlags struct {
+	sourceFlags
+	span
+
+	group            string
+	sessionTimeout   time.Duration
+	plan, checkpoint string
+	shard            int
+
+	format               string
+	fallback             fallback.Policy
+	memory, storageRate  int64
+	allowLoss, skipHoles bool
+	stallTimeout         time.Duration
+	checkPeriod          time.Duration
+	cpuProfile           string
+}
+
+func consumeCommand() *cobra.Command {
+	var c consumeFlags
+	cmd := &cobra.Command{
+		Use:   "consume",
+		Short: "Print a topic's records",
+		Long: `Print a topic's records: the tiered part from the bucket, and the rest from the brokers.
+
+Records go to standard output; progress and a summary go to standard error. The
+exit status is 0 only if everything asked for was printed.`,
+		Example: `  # A whole topic, as JSON lines
+  ktier consume --brokers kafka:9092 --storage s3://bucket/tiered/ --topic orders --until end --format json
+
+  # One day's committed records, failing rather than loading the brokers
+  ktier consume --brokers kafka:9092 --storage s3://bucket/tiered/ --topic orders \
+    --from 2026-01-02 --until 2026-01-03 --isolation read_committed --fallback off
+
+  # What the bucket holds of a lost cluster, resuming if run again
+  ktier consume --no-broker --storage s3://bucket/tiered/ --topic orders --checkpoint orders.checkpoint`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := c.validate(cmd); err != nil {
+				return err
+			}
+			format, err := parseFormat(c.format)
+			if err != nil {
+				return fmt.Errorf("--format: %w", err)
+			}
+			return failed(c.run(cmd, &output{w: cmd.OutOrStdout(), format: format}))
+		},
+	}
+	c.sourceFlags.register(cmd)
+	c.span.register(cmd, "")
+	f := cmd.Flags()
+	f.Var(parsed(&c.group, "name", "", nonEmpty), "group", "share the topic with a consumer group, whose commits win over --from")
+	f.DurationVar(&c.sessionTimeout, "session-timeout", 45*time.Second, "how long the group waits before it replaces a dead member")
+	f.Var(parsed(&c.plan, "file", "", nonEmpty), "plan", "read one shard of what 'ktier plan' printed")
+	f.IntVar(&c.shard, "shard", 0, "which shard of --plan, from 0")
+	f.Var(parsed(&c.checkpoint, "file", "", nonEmpty), "checkpoint", "keep progress in this file; if it exists, it wins over --from and --until")
+	f.StringVar(&c.format, "format", defaultFormat, "json, none, or a franz-go `layout` such as '%p %o %k %v\\n'")
+	f.Lookup("format").DefValue = "" // which pflag would print with its backslash doubled
+	f.Lookup("format").Usage += " (default '" + defaultFormat + "')"
+	f.Var(parsed(&c.fallback, "policy", "auto", parseFallback), "fallback", "when storage fails, read through the brokers: auto, off, or at a rate such as 20MiB/s")
+	f.Var(parsed(&c.memory, "size", "256MiB", parseMemory), "memory", "the budget for data on its way; 256m and 256MB are 256,000,000 bytes")
+	f.Var(parsed(&c.storageRate, "rate", "", parseRate), "storage-rate", "read no faster than this from storage, as in 200MiB/s")
+	f.BoolVar(&c.allowLoss, "allow-loss", false, "go on, with a warning, past records that were deleted before they were read")
+	f.BoolVar(&c.skipHoles, "skip-holes", false, "go on, with a warning, past offsets that the bucket lacks (--no-broker or --layout pinterest)")
+	f.DurationVar(&c.stallTimeout, "stall-timeout", 2*time.Minute, "fail when both storage and the broker have failed a partition for this long; 0 waits for ever")
+	f.DurationVar(&c.checkPeriod, "check-period", 10*time.Second, "how often leaders are asked for permission, the log's start and its end")
+	f.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile to this file")
+	f.Lookup("cpuprofile").Hidden = true
+	suggest(cmd, "format", "json", "none")
+	suggest(cmd, "fallback", "auto", "off")
+	return cmd
+}
+
+func (c *consumeFlags) validate(cmd *cobra.Command) error {
+	err := cmp.Or(
+		c.sourceFlags.validate(cmd),
+		c.span.validate(),
+		exclude(cmd, "group", "the group assigns the partitions and keeps the progress", "partitions", "plan", "checkpoint"),
+		exclude(cmd, "group", "a group needs brokers", "no-broker"),
+		exclude(cmd, "plan", "the plan says what to read", "partitions", "from", "until"),
+		need(cmd, "plan", "shard"),
+		need(cmd, "topic", "topic-id"),
+		need(cmd, "group", "session-timeout"))
+	switch {
+	case err != nil:
+		return err
+	case c.topic == "" && c.plan == "":
+		return errors.New("give --topic, or --plan")
+	case c.skipHoles && !c.noBroker && c.layout != "pinterest":
+		return errors.New("--skip-holes needs --no-broker or --layout pinterest; for records that retention deleted, use --allow-loss")
+	case c.stallTimeout < 0:
+		return errors.New("--stall-timeout is negative")
+	case c.checkPeriod <= 0:
+		return errors.New("--check-period must be more than 0")
+	case c.sessionTimeout < time.Second:
+		return errors.New("--session-timeout is at least 1s")
+	}
+	if !given(cmd, "shard") {
+		c.shard = onlyShard
+	} else if c.shard < 0 {
+		return errors.New("--shard counts from 0")
+	}
+	return nil
+}
+
+func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
+	ctx, log, began := cmd.Context(), newConsole(cmd.ErrOrStderr()), time.Now()
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(c.memory + c.memory/5*2 + 48<<20)
+	}
+	if c.cpuProfile != "" {
+		stop, err := startProfile(c.cpuProfile)
+		if err != nil {
+			return fmt.Errorf("--cpuprofile: %w", err)
+		}
+		defer stop()
+	}
+	src, err := c.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer src.close()
+	j, err := c.chooseJob(ctx, src, log)
+	if err != nil {
+		return err
+	}
+	client, err := consumer.NewClient(src.reader, append(c.options(src, log), j.opts...)...)
+	if err != nil {
+		return err
+	}
+	defer client.CloseAllowingRebalance()
+	if j.grows {
+		client.AddConsumeTopics(c.topic)
+	}
+	if c.noBroker {
+		log.printf(noBrokerCaveat)
+	}
+
+	showing, stopShowing := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		showProgress(showing, client, log, isTerminal(log.w) && (out.format == nil || !isTerminal(out.w)))
+	})
+	l := loop{client: client, out: out, log: log, job: j, triage: newTriage(c, client, log)}
+	err = l.run(ctx)
+	stopShowing()
+	wg.Wait()
+
+	log.drain(0)
+	stats := client.Stats()
+	summarize(log, stats, time.Since(began))
+	if !j.resumed {
+		c.explain(log)
+		if c.noBroker && c.until.kind != atOffset {
+			c.doubt(log, highestEnd(stats))
+		}
+	}
+	if given(cmd, "memory") {
+		log.printf("--memory %s was read as %d bytes", cmd.Flag("memory").Value, c.memory)
+	}
+	return err
+}
+
+func (c *consumeFlags) options(src *source, log *console) []kgo.Opt {
+	opts := append(src.options(),
+		consumer.ReuseBuffers(), consumer.Memory(c.memory), consumer.Fallback(c.fallback),
+		consumer.StorageRate(c.storageRate), consumer.CheckPeriod(c.checkPeriod),
+		consumer.OnSwitch(func(s consumer.Switch) { announce(log, s) }),
+		kgo.MetadataMaxAge(newPartitionsEvery))
+	if !c.noBroker {
+		opts = append(opts, kgo.WithHooks(dialWatcher{log}))
+	}
+	if c.skipHoles {
+		opts = append(opts, consumer.SkipHoles())
+	}
+	return opts
+}
+
+func highestEnd(stats consumer.Stats) (end int64) {
+	for _, p := range stats.Partitions {
+		end = max(end, p.End)
+	}
+	return end
+}
+
+func startProfile(path string) (stop func(), err error) {
+	file, err := os.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := pprof.StartCPUProfile(file); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return func() {
+		pprof.StopCPUProfile()
+		file.Close()
+	}, nil
+}

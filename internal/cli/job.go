@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// onlyShard stands for a --shard that was not given.
+const onlyShard = -1
+
+// A job is what one run of consume is to read, and where it keeps its progress.
+type job struct {
+	opts    []kgo.Opt
+	ledger  ledger
+	bounded bool
+	grows   bool // it also reads partitions that are added to the topic
+	resumed bool // from a checkpoint
+}
+
+func (c *consumeFlags) chooseJob(ctx context.Context, src *source, log *console) (j job, err error) {
+	j.ledger = noLedger{}
+	var ranges []consumer.Range
+	if c.plan != "" {
+		if ranges, err = c.readShard(); err != nil {
+			return j, err
+		}
+	}
+	if c.checkpoint != "" {
+		file := &checkpointFile{path: c.checkpoint, label: c.label()}
+		saved, exists, err := file.open(c, ranges)
+		if err != nil {
+			return j, fmt.Errorf("--checkpoint: %w", err)
+		}
+		if j.ledger, j.resumed = file, exists; exists {
+			ranges = saved
+			log.printf("resuming from %s", c.checkpoint)
+		}
+	}
+	if c.plan != "" || j.resumed {
+		return j, c.takeRanges(ctx, src, &j, ranges)
+	}
+
+	topic, err := src.lookUp(ctx, c.wanted())
+	if err != nil {
+		return j, err
+	}
+	if !c.noBroker {
+		c.doubt(log, topic.end)
+	}
+	if j.bounded = c.noBroker || c.until.kind != unset; c.until.kind != unset {
+		j.opts = append(j.opts, consumer.Until(c.until.offset()))
+	}
+	if c.from.kind == atOffset {
+		// Outside the log, this goes to the nearest end. The default is the start.
+		j.opts = append(j.opts, kgo.ConsumeResetOffset(c.from.offset()))
+	}
+	if c.group != "" {
+		j.ledger = groupLedger{}
+		j.opts = append(j.opts, kgo.ConsumeTopics(c.topic), kgo.ConsumeStartOffset(c.from.offset()))
+		j.opts = append(j.opts, groupOptions(c.group, c.sessionTimeout, log)...)
+		return j, nil
+	}
+	// Whatever --from says, a partition that is added later is read whole.
+	j.opts = append(j.opts, pin(c.topic, topic.partitions, c.from), kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()))
+	j.grows = !j.bounded && c.partitions == nil
+	return j, nil
+}
+
+func (c *consumeFlags) takeRanges(ctx context.Context, src *source, j *job, ranges []consumer.Range) error {
+	for _, w := range wantedBy(ranges) {
+		if w.topic == c.topic && c.topicID != (remotereader.UUID{}) {
+			if w.id != (remotereader.UUID{}) && w.id != c.topicID {
+				return fmt.Errorf("--topic-id is %s, but the ranges to read are for %s", c.topicID, w.id)
+			}
+			w.id = c.topicID
+		}
+		if _, err := src.lookUp(ctx, w); err != nil {
+			return err
+		}
+	}
+	j.opts = []kgo.Opt{consumer.ConsumeRanges(ranges...)}
+	j.bounded = c.noBroker || !slices.ContainsFunc(ranges, func(r consumer.Range) bool { return r.Until == nil })
+	j.grows = !j.bounded && c.plan == "" && c.partitions == nil
+	return nil
+}
+
+// wantedBy groups ranges by topic.
+func wantedBy(ranges []consumer.Range) (all []wanted) {
+	for _, r := range ranges {
+		i := slices.IndexFunc(all, func(w wanted) bool { return w.topic == r.Topic })
+		if i < 0 {
+			i, all = len(all), append(all, wanted{topic: r.Topic})
+		}
+		if all[i].partitions = append(all[i].partitions, r.Partition); r.TopicID != (remotereader.UUID{}) {
+			all[i].id = r.TopicID
+		}
+	}
+	for _, w := range all {
+		slices.Sort(w.partitions)
+	}
+	return all
+}
+
+func (c *consumeFlags) readShard() ([]consumer.Range, error) {
+	plan, err := consumer.ReadPlan(c.plan)
+	if err != nil {
+		return nil, fmt.Errorf("--plan: %w", err)
+	}
+	if n := len(plan.Shards); c.shard >= n || c.shard == onlyShard && n > 1 {
+		return nil, fmt.Errorf("give a --shard from 0 to %d: those are the shards of %s", n-1, c.plan)
+	}
+	ranges := plan.Shards[max(c.shard, 0)].Ranges
+	for _, r := range ranges {
+		if c.topic != "" && r.Topic != c.topic {
+			return nil, fmt.Errorf("--topic is %q, but --plan is for %q", c.topic, r.Topic)
+		}
+	}
+	return ranges, nil
+}
+
+// label names what the flags ask for. It is stored in checkpoints, so its
+// wording must not change.
+func (c *consumeFlags) label() string {
+	switch {
+	case c.plan != "":
+		return fmt.Sprintf("shard %d", max(c.shard, 0))
+	case c.partitions != nil:
+		return fmt.Sprintf("partitions %s of topic %s", numberList(c.partitions), c.topic)
+	}
+	return "topic " + c.topic
+}

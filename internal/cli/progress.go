@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/ktier/ktier/consumer"
+)
+
+const (
+	progressTick = 250 * time.Millisecond
+	linePeriod   = 10 * time.Second
+
+	// rateWindow is how far back the rate and the time left look.
+	rateWindow = 10 * time.Second
+)
+
+// A sample is how far a run had come at one moment.
+type sample struct {
+	at             time.Time
+	offsets, bytes int64
+}
+
+func delivered(s consumer.Stats) consumer.Delivered {
+	return consumer.Delivered{
+		Records: s.Storage.Records + s.Broker.Records + s.Fallback.Records,
+		Bytes:   s.Storage.Bytes + s.Broker.Bytes + s.Fallback.Bytes,
+	}
+}
+
+func sampleOf(s consumer.Stats, at time.Time) sample {
+	all, k := delivered(s), s.Skipped
+	return sample{at, all.Records + k.Aborted + k.Control + k.Compacted + k.ByBroker + k.Lost, all.Bytes}
+}
+
+// showProgress keeps a bar up to date, or else prints a line now and then if
+// there is anything to say, until ctx ends.
+func showProgress(ctx context.Context, client *consumer.Client, log *console, bar bool) {
+	defer log.hideBar()
+	ticker := time.NewTicker(progressTick)
+	defer ticker.Stop()
+	window := []sample{{at: time.Now()}}
+	for printed := window[0]; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		log.drain(floodPeriod)
+		stats := client.Stats()
+		now := sampleOf(stats, time.Now())
+		fraction, text := describeProgress(stats, window[0], now)
+		if window = append(window, now); now.at.Sub(window[0].at) > rateWindow {
+			window = window[1:]
+		}
+		switch {
+		case bar:
+			log.showBar(fraction, text)
+		case now.at.Sub(printed.at) >= linePeriod && (now.offsets > printed.offsets || stats.Remaining() > 0):
+			log.printf("%d%%, %s records, %s", int(100*fraction), humanize.Comma(delivered(stats).Records), text)
+			printed = now
+		}
+	}
+}
+
+func describeProgress(stats consumer.Stats, then, now sample) (fraction float64, text string) {
+	seconds, left := now.at.Sub(then.at).Seconds(), float64(stats.Remaining())
+	text = size(int64(float64(now.bytes-then.bytes)/seconds)) + "/s"
+	if now.bytes > 0 {
+		text += fmt.Sprintf(", %d%% from storage", int(100*float64(stats.Storage.Bytes)/float64(now.bytes)))
+	}
+	const year = 365 * 24 * 3600
+	if wait := left / float64(now.offsets-then.offsets) * seconds; left > 0 && wait < year {
+		text += fmt.Sprintf(", %v left", time.Duration(wait+1)*time.Second)
+	}
+	return float64(now.offsets) / max(float64(now.offsets)+left, 1), text
+}
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+func amount(d consumer.Delivered) string {
+	return fmt.Sprintf("%s records, %s", humanize.Comma(d.Records), size(d.Bytes))
+}
+
+// summarize prints the closing summary.
+func summarize(log *console, s consumer.Stats, took time.Duration) {
+	all := delivered(s)
+	log.printf("read %s in %v (%s/s)", amount(all), took.Round(time.Millisecond), size(int64(float64(all.Bytes)/took.Seconds())))
+	log.printf("  from storage: %s", amount(s.Storage))
+	log.printf("  from the brokers' disks: %s", amount(s.Broker))
+	log.printf("  by fallback: %s", amount(s.Fallback))
+	counts := func(title string, byName map[string]int64) {
+		var items []string
+		for _, name := range slices.Sorted(maps.Keys(byName)) {
+			if byName[name] > 0 {
+				items = append(items, humanize.Comma(byName[name])+" "+name)
+			}
+		}
+		if len(items) > 0 {
+			log.printf("  %s: %s", title, strings.Join(items, ", "))
+		}
+	}
+	fallbacks, locators := make(map[string]int64), make(map[string]int64)
+	for reason, n := range s.Fallbacks {
+		fallbacks[string(reason)] = n
+	}
+	for _, p := range s.Partitions {
+		switch {
+		case p.LocatorNote != "":
+			locators[fmt.Sprintf("by %s (%s)", p.Locator, p.LocatorNote)]++
+		case p.Locator != "":
+			locators["by "+p.Locator]++
+		}
+	}
+	counts("switches to fallback", fallbacks)
+	counts("offsets skipped", map[string]int64{
+		"aborted": s.Skipped.Aborted, "control": s.Skipped.Control, "compacted": s.Skipped.Compacted,
+		"aborted or compacted on a broker": s.Skipped.ByBroker, "lost": s.Skipped.Lost,
+	})
+	log.printf("  storage requests: %s (%d retries, %d races), %s downloaded", humanize.Comma(s.Requests), s.Retries, s.Races, size(s.Downloaded))
+	counts("partitions located", locators)
+}

@@ -1,0 +1,147 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+)
+
+const (
+	passwordVariable = "KTIER_SASL_PASSWORD"
+	tokenVariable    = "KTIER_SASL_TOKEN"
+)
+
+var mechanisms = []string{"plain", "scram-sha-256", "scram-sha-512", "oauthbearer"}
+
+// security is the flags for TLS and SASL. None takes a secret as its value,
+// which every user of the machine could see.
+type security struct {
+	tls                       bool
+	ca, cert, key, serverName string
+
+	mechanism, user         string
+	passwordFile, tokenFile string
+}
+
+func (s *security) register(cmd *cobra.Command) {
+	f := cmd.Flags()
+	f.BoolVar(&s.tls, "tls", false, "reach the brokers over TLS; each --tls-* flag implies it")
+	f.Var(parsed(&s.ca, "file", "", nonEmpty), "tls-ca", "PEM certificates to trust in place of the system's")
+	f.Var(parsed(&s.cert, "file", "", nonEmpty), "tls-cert", "PEM client certificate, for mutual TLS")
+	f.Var(parsed(&s.key, "file", "", nonEmpty), "tls-key", "PEM private key of --tls-cert, if it is not in the same file")
+	f.Var(parsed(&s.serverName, "name", "", nonEmpty), "tls-server-name", "the name in the brokers' certificates, if it is not their host's")
+	f.Var(parsed(&s.mechanism, "mechanism", "", oneOf(mechanisms...)), "sasl", strings.Join(mechanisms, ", "))
+	f.Var(parsed(&s.user, "name", "", nonEmpty), "sasl-user", "the user, for plain and scram")
+	f.Var(parsed(&s.passwordFile, "file", "", nonEmpty), "sasl-password-file", "holds the password, in place of $"+passwordVariable)
+	f.Var(parsed(&s.tokenFile, "file", "", nonEmpty), "sasl-token-file", "holds the oauthbearer token, in place of $"+tokenVariable+"; read at each login")
+	suggest(cmd, "sasl", mechanisms...)
+}
+
+func (s *security) validate(cmd *cobra.Command) error {
+	if err := cmp.Or(need(cmd, "tls-cert", "tls-key"), need(cmd, "sasl", "sasl-user", "sasl-password-file", "sasl-token-file")); err != nil {
+		return err
+	}
+	switch bearer := s.mechanism == "oauthbearer"; {
+	case bearer && (s.user != "" || s.passwordFile != ""):
+		return fmt.Errorf("--sasl %s takes a token, not --sasl-user or --sasl-password-file", s.mechanism)
+	case !bearer && s.tokenFile != "":
+		return fmt.Errorf("--sasl %s takes a password, not --sasl-token-file", s.mechanism)
+	case !bearer && s.mechanism != "" && s.user == "":
+		return fmt.Errorf("--sasl %s needs --sasl-user", s.mechanism)
+	}
+	return nil
+}
+
+func (s *security) options() (opts []kgo.Opt, err error) {
+	if s.tls || s.ca != "" || s.cert != "" || s.serverName != "" {
+		config, err := s.tlsConfig()
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, kgo.DialTLSConfig(config))
+	}
+	if s.mechanism != "" {
+		if _, err := s.secret(); err != nil {
+			return nil, err
+		}
+		opts = append(opts, kgo.SASL(s.sasl()))
+	}
+	return opts, nil
+}
+
+func (s *security) tlsConfig() (*tls.Config, error) {
+	config := &tls.Config{ServerName: s.serverName}
+	if s.ca != "" {
+		data, err := readText(s.ca)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-ca: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(data) {
+			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", s.ca)
+		}
+	}
+	if s.cert != "" {
+		// Loaded at each handshake, since a long run can outlive a certificate.
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			pair, err := tls.LoadX509KeyPair(s.cert, cmp.Or(s.key, s.cert))
+			return &pair, err
+		}
+		if _, err := config.GetClientCertificate(nil); err != nil {
+			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+	}
+	return config, nil
+}
+
+// sasl reads the secret at each login, so that it can be rotated during a run.
+func (s *security) sasl() sasl.Mechanism {
+	scramAuth := func(context.Context) (scram.Auth, error) {
+		password, err := s.secret()
+		return scram.Auth{User: s.user, Pass: password}, err
+	}
+	switch s.mechanism {
+	case "scram-sha-256":
+		return scram.Sha256(scramAuth)
+	case "scram-sha-512":
+		return scram.Sha512(scramAuth)
+	case "oauthbearer":
+		return oauth.Oauth(func(context.Context) (oauth.Auth, error) {
+			token, err := s.secret()
+			return oauth.Auth{Token: token}, err
+		})
+	}
+	return plain.Plain(func(context.Context) (plain.Auth, error) {
+		password, err := s.secret()
+		return plain.Auth{User: s.user, Pass: password}, err
+	})
+}
+
+func (s *security) secret() (string, error) {
+	flag, file, variable := "--sasl-password-file", s.passwordFile, passwordVariable
+	if s.mechanism == "oauthbearer" {
+		flag, file, variable = "--sasl-token-file", s.tokenFile, tokenVariable
+	}
+	secret := os.Getenv(variable)
+	if file != "" {
+		data, err := readText(file)
+		if err != nil {
+			return "", fmt.Errorf("%s: %w", flag, err)
+		}
+		secret = string(data)
+	}
+	if secret = strings.TrimRight(secret, "\r\n"); secret == "" {
+		return "", fmt.Errorf("--sasl %s has no secret: put it in $%s or in a %s", s.mechanism, variable, flag)
+	}
+	return secret, nil
+}
