@@ -56,7 +56,7 @@ type Client struct {
 	ready      []*partition // those with a queue, in the order that polls serve them
 	notices    []kgo.Fetch  // errors that belong to no partition's queue
 	pollers    map[*poller]bool
-	holdsGate  bool      // the user has polled and not yet allowed a rebalance
+	gate       gate
 	drained    time.Time // when the embedded client's errors were last collected
 	paused     pauses
 	ends       map[leader.Key]int64 // what Until resolved to

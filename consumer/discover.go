@@ -24,11 +24,15 @@ type discovery struct {
 	// These are guarded by c.mu.
 	topics  map[string]bool // consumed whole; true once found
 	removed map[leader.Key]bool
-	scanned bool // a regex has been matched against the cluster
+	missing map[string]time.Time // since when a regex has not found them
+	scanned bool                 // a regex has been matched against the cluster
 }
 
 func newDiscovery(c *Client) (*discovery, error) {
-	d := &discovery{c: c, nudged: make(chan struct{}, 1), topics: make(map[string]bool), removed: make(map[leader.Key]bool)}
+	d := &discovery{
+		c: c, nudged: make(chan struct{}, 1),
+		topics: make(map[string]bool), removed: make(map[leader.Key]bool), missing: make(map[string]time.Time),
+	}
 	if !c.regex {
 		for _, topic := range c.topics {
 			d.topics[topic] = false
@@ -81,7 +85,7 @@ func (d *discovery) run() {
 		}
 		c.mu.Lock()
 		wait := c.metadataMaxAge
-		if d.complete() {
+		if d.complete() && len(d.missing) == 0 {
 			tries = 0
 		} else {
 			wait = min(wait, firstViewWait<<min(tries, 10), longestViewWait)
@@ -112,7 +116,14 @@ func (d *discovery) discover(names []string) {
 	}
 	if c.regex {
 		for topic := range d.topics {
-			if _, exists := found[topic]; !exists {
+			// One broker's metadata can lag, and a purged topic starts again.
+			_, exists := found[topic]
+			switch since, missing := d.missing[topic]; {
+			case exists:
+				delete(d.missing, topic)
+			case !missing:
+				d.missing[topic] = time.Now()
+			case time.Since(since) >= c.deletedAfter:
 				d.purge(topic)
 			}
 		}
@@ -194,6 +205,7 @@ func (c *Client) listTopics(ctx context.Context, names []string) (map[string]fou
 
 func (d *discovery) purge(topic string) {
 	delete(d.topics, topic)
+	delete(d.missing, topic)
 	maps.DeleteFunc(d.removed, func(key leader.Key, _ bool) bool { return key.Topic == topic })
 	d.c.dropTopic(topic)
 }
@@ -216,8 +228,9 @@ func (c *Client) AddConsumeTopics(topics ...string) {
 	c.mu.Lock()
 	defer c.unlock()
 	for _, topic := range topics {
-		if _, known := c.discovery.topics[topic]; !known && !c.regex && topic != "" {
+		if !c.regex && topic != "" {
 			c.discovery.topics[topic] = false
+			maps.DeleteFunc(c.discovery.removed, func(key leader.Key, _ bool) bool { return key.Topic == topic })
 		}
 	}
 	nudge(c.discovery.nudged)
@@ -295,11 +308,12 @@ func (c *Client) purge(topics []string) {
 	c.mu.Lock()
 	defer c.unlock()
 	for _, topic := range topics {
-		if c.member != nil {
-			c.dropTopic(topic)
-		} else {
+		if c.member == nil {
 			c.discovery.purge(topic)
+			continue
 		}
+		c.member.abandon(slices.DeleteFunc(c.sortedPartitions(), func(p *partition) bool { return p.key.Topic != topic }))
+		c.dropTopic(topic)
 	}
 }
 

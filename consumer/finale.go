@@ -5,7 +5,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktier/ktier/internal/leader"
@@ -26,7 +25,7 @@ type finale struct {
 // committed to its end by another. The caller holds c.mu.
 func (m *member) done() bool {
 	for _, key := range m.all {
-		if p := m.c.partitions[key]; p == nil && !m.pastTheEnd[key] || p != nil && !p.finished() {
+		if p := m.c.partitions[key]; p == nil && !m.pastTheEnd[key] || p != nil && (!p.finished() || p.yielding) {
 			return false
 		}
 	}
@@ -121,16 +120,17 @@ func (m *member) followCommits() {
 		}
 		m.pastTheEnd[key] = commit.At >= c.ends[key]
 		p := c.partitions[key]
-		if p != nil && p.finished() && !m.pastTheEnd[key] && (commit.At >= p.delivered.Offset || p.delivered == p.seed) {
-			p.delivered, p.seed, p.unreported = p.pos, p.pos, false
+		if p == nil || !p.finished() || p.yielding || m.pastTheEnd[key] {
+			continue
+		}
+		if (commit.At >= p.delivered.Offset || p.delivered == p.start) && m.sow(p, p.pos) {
+			p.unreported = false
 			ends.set(key.Topic, key.Partition, p.pos)
 		}
 	}
-	c.Client.SetOffsets(ends)
 	c.wake()
 	c.unlock()
 	if len(ends) > 0 {
-		// If this fails, the next round tries again.
-		c.CommitOffsetsSync(c.ctx, ends, func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error) {})
+		_ = c.commit(c.ctx, ends) // the next round tries again
 	}
 }

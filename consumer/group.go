@@ -20,6 +20,9 @@ type member struct {
 	// These are guarded by c.mu.
 	pending  map[*partition]bool // polled, and not yet reported
 	verified time.Time           // when a report was last seen to take effect
+	proven   bool                // a seed has taken effect
+	leaving  []*partition        // dropped, while the revoke callback runs
+	stale    offsets             // positions that outlived their partitions in the embedded client
 	inTxn    map[*partition]bool // polled in this transaction
 	tainted  bool                // one of those has been taken away
 	finale
@@ -27,7 +30,7 @@ type member struct {
 
 func newMember(c *Client) *member {
 	return &member{
-		c: c, constructed: make(chan struct{}),
+		c: c, constructed: make(chan struct{}), stale: make(offsets),
 		pending: make(map[*partition]bool), inTxn: make(map[*partition]bool),
 	}
 }
@@ -49,9 +52,12 @@ func (m *member) options() []kgo.Opt {
 // every revoke after the first from us, until the transaction ends.
 func (m *member) onAssigned(ctx context.Context, cl *kgo.Client, assigned map[string][]int32) {
 	<-m.constructed
-	m.release(assigned)
-	if m.c.assigned != nil {
-		m.c.assigned(ctx, cl, assigned)
+	c := m.c
+	c.mu.Lock()
+	m.abandon(m.owned(assigned))
+	c.unlock()
+	if c.assigned != nil {
+		c.assigned(ctx, cl, assigned)
 	}
 }
 
@@ -75,61 +81,97 @@ func (m *member) adjust(ctx context.Context, fetched map[string]map[int32]kgo.Of
 	}
 	c.mu.Lock()
 	defer c.unlock()
-	sought := offsets(c.Client.UncommittedOffsets()) // by OnPartitionsAssigned
+	positions := m.positions()
 	for topic, partitions := range fetched {
 		for index, offset := range partitions {
-			key, want := leader.Key{Topic: topic, Partition: index}, describe(offset)
-			commit, committed := commits.get(key)
-			to, moved := sought.get(key)
-			if moved {
-				want = exactly(to)
-			}
-			p := c.assign(key, want, committed || moved)
-			if committed {
-				p.fetchedCommit = &commit
-			}
+			m.take(leader.Key{Topic: topic, Partition: index}, offset, commits, positions)
 		}
 	}
 	return map[string]map[int32]kgo.Offset{}, nil
 }
 
-func (m *member) onRevoked(ctx context.Context, cl *kgo.Client, revoked map[string][]int32) {
-	<-m.constructed
-	c := m.c
-	if c.revoked != nil {
-		m.prepareForCommit(revoked)
+// take starts a partition at offset, or where OnPartitionsAssigned sought.
+func (m *member) take(key leader.Key, offset kgo.Offset, commits, positions offsets) {
+	commit, committed := commits.get(key)
+	at, known := positions.get(key)
+	stale, isStale := m.stale.get(key)
+	m.stale.remove(key)
+	want := describe(offset)
+	sought := known && (!isStale || at != stale)
+	if sought {
+		want = exactly(at)
 	}
-	m.release(revoked)
+	resumes := committed && want.kind == atExact && want.at == commit.Offset
+
+	p := m.c.assign(key, want, committed || sought)
+	if p.told = at; !known {
+		p.told = kgo.EpochOffset{Epoch: -1, Offset: -1}
+	}
+	if committed && (sought || resumes) {
+		p.fetchedCommit = &commit
+	}
 	switch {
-	case c.revoked != nil:
-		c.revoked(ctx, cl, revoked)
-	case c.mode != commitManual:
-		// What kgo's default callback would have done.
-		uncommitted := cl.UncommittedOffsets()
-		if c.mode == commitMarks {
-			uncommitted = cl.MarkedOffsets()
-		}
-		cl.CommitOffsetsSync(cl.Context(), uncommitted, c.commitCallback())
+	case sought:
+		p.start, p.delivered, p.seeded = at, at, true
+	case resumes:
+		m.sow(p, commit)
 	}
 }
 
-// prepareForCommit makes CommitUncommittedOffsets right on the embedded client,
-// which is the one that the user's callback gets.
-func (m *member) prepareForCommit(revoked map[string][]int32) {
+func (m *member) onRevoked(ctx context.Context, cl *kgo.Client, revoked map[string][]int32) {
+	<-m.constructed
 	c := m.c
 	c.mu.Lock()
+	m.followSeeks()
+	m.leaving = m.owned(revoked)
+	m.prepareForCommit()
+	for _, p := range m.leaving {
+		c.drop(p)
+	}
+	for topic := range revoked {
+		delete(m.stale, topic)
+	}
+	uncommitted := cl.UncommittedOffsets()
+	if c.mode == commitMarks {
+		uncommitted = cl.MarkedOffsets()
+	}
+	uncommitted = c.news(uncommitted)
+	c.unlock()
+
+	switch {
+	case c.revoked != nil:
+		c.revoked(ctx, cl, revoked)
+	case c.mode != commitManual: // what kgo's default callback would have done
+		cl.CommitOffsetsSync(cl.Context(), uncommitted, c.commitCallback())
+	}
+
+	c.mu.Lock()
 	defer c.unlock()
-	switch c.mode {
-	case commitDefault:
-		m.report(m.owned(revoked))
-		m.releaseLocked(revoked) // before another poll can take more
-	case commitMarks:
-		marks := offsets(c.Client.CommittedOffsets())
-		if marks == nil {
-			marks = make(offsets)
+	m.leaving = nil
+}
+
+// prepareForCommit makes CommitUncommittedOffsets right on the embedded client,
+// which is the one that the user's callback gets. The caller holds c.mu.
+func (m *member) prepareForCommit() {
+	c := m.c
+	switch {
+	case c.mode == commitManual || c.mode == commitGreedy:
+		if m.reportPending(); c.revoked == nil && c.mode == commitGreedy { // a Records loop has some pending
+			m.catchUp()
 		}
+	case c.mode == commitDefault:
+		if m.catchUp(); c.revoked != nil {
+			m.report(m.leaving)
+		}
+	case c.revoked != nil:
+		marks := make(offsets)
+		marks.merge(c.Client.CommittedOffsets())
 		marks.merge(c.Client.MarkedOffsets())
-		c.Client.SetOffsets(marks)
+		for key, p := range c.partitions {
+			if mark, ok := marks.get(key); ok && mark != p.told {
+				m.tell(p, mark)
+			}
+		}
 	}
 }
 
@@ -140,6 +182,7 @@ func (m *member) onLost(ctx context.Context, cl *kgo.Client, lost map[string][]i
 	for _, p := range c.partitions { // kgo forgets them all, named or not
 		c.drop(p)
 	}
+	clear(m.stale)
 	c.unlock()
 	switch {
 	case c.lost != nil:
@@ -160,14 +203,14 @@ func (m *member) owned(named map[string][]int32) (owned []*partition) {
 	return owned
 }
 
-func (m *member) release(named map[string][]int32) {
-	m.c.mu.Lock()
-	defer m.c.unlock()
-	m.releaseLocked(named)
-}
-
-func (m *member) releaseLocked(named map[string][]int32) {
-	for _, p := range m.owned(named) {
+// abandon drops partitions of which the embedded client may keep a position,
+// which must not pass for a seek when they come back. The caller holds c.mu.
+func (m *member) abandon(partitions []*partition) {
+	positions := m.positions()
+	for _, p := range partitions {
+		if at, ok := positions.get(p.key); ok {
+			m.stale.set(p.key.Topic, p.key.Partition, at)
+		}
 		m.c.drop(p)
 	}
 }

@@ -75,6 +75,12 @@ func (c *Client) keepHouse() {
 				}
 			}
 		}
+		if c.member != nil {
+			c.member.followSeeks()
+		}
+		if len(c.pollers) > 0 && c.pollable(now) { // a refused seed is due again
+			c.wake()
+		}
 		c.loans.forgetDropped()
 		nudge(c.tailPump.nudged) // a queue that it waits for may have become undeliverable
 		nudge(c.fallbackPump.nudged)

@@ -2,13 +2,13 @@ package consumer
 
 import (
 	"context"
-	"errors"
-	"iter"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/leader"
 )
 
 const (
@@ -21,8 +21,33 @@ const (
 	drainEvery = 100 * time.Millisecond
 )
 
-// A poller is a poll that is waiting.
-type poller struct{ wake context.CancelFunc }
+// A poller is one call of a poll.
+type poller struct {
+	limit int
+	wake  context.CancelFunc // ends its wait
+	gate  int                // gate.openings as it began to wait
+
+	// turns, if stepwise, gets the partitions served. Their records count as
+	// delivered only as Records yields them.
+	stepwise bool
+	turns    map[leader.Key]*turn
+}
+
+// A gate follows that of BlockRebalanceOnPoll. Each poll of the embedded client
+// that we wake shuts it, and kgo can only open it for all holders at once.
+type gate struct {
+	shut     bool
+	held     bool // the user has polled and not yet allowed a rebalance
+	openings int
+}
+
+// openIdleGate allows rebalances if only we have shut the gate. The caller holds c.mu.
+func (c *Client) openIdleGate() {
+	if c.blockRebalance && c.gate.shut && !c.gate.held {
+		c.gate = gate{openings: c.gate.openings + 1}
+		c.Client.AllowRebalance()
+	}
+}
 
 // wake ends every poll's wait. The caller holds c.mu.
 func (c *Client) wake() {
@@ -40,23 +65,34 @@ func (c *Client) PollRecords(ctx context.Context, limit int) kgo.Fetches {
 	if limit <= 0 {
 		limit = math.MaxInt
 	}
+	return c.poll(ctx, &poller{limit: limit})
+}
+
+func (c *Client) poll(ctx context.Context, w *poller) kgo.Fetches {
 	c.mu.Lock()
 	if c.member != nil {
 		c.member.pollStarts()
 	}
 	c.unlock()
 	for {
-		errs, final := c.await(ctx)
+		errs, final := c.await(ctx, w)
+		c.mu.Lock()
+		c.gate.shut = true
 		if final {
-			c.mu.Lock()
-			c.holdsGate = true
+			c.gate.held = true
 			c.unlock()
 			return errs
 		}
-		fetches, allow := c.collect(errs, limit)
-		if allow {
-			c.Client.AllowRebalance()
+		if c.blockRebalance && w.gate != c.gate.openings {
+			// A rebalance may have started since the wait ended.
+			c.notices = append(c.notices, errs...)
+			c.unlock()
+			continue
 		}
+		fetches := c.collect(errs, w)
+		c.gate.held = c.gate.held || len(fetches) > 0
+		c.openIdleGate()
+		c.unlock()
 		if len(fetches) > 0 || ctx == nil {
 			return fetches
 		}
@@ -66,14 +102,13 @@ func (c *Client) PollRecords(ctx context.Context, limit int) kgo.Fetches {
 // await blocks in the embedded client's poll until there may be something to
 // return. That call also takes the gate of BlockRebalanceOnPoll, and collects
 // group errors. final is true if ctx has ended or the client is closed.
-func (c *Client) await(ctx context.Context) (errs kgo.Fetches, final bool) {
+func (c *Client) await(ctx context.Context, w *poller) (errs kgo.Fetches, final bool) {
 	parent := ctx
 	if ctx == nil {
 		parent = context.Background()
 	}
 	wait, wake := context.WithCancel(parent)
 	defer wake()
-	w := &poller{wake}
 
 	now := time.Now()
 	c.mu.Lock()
@@ -83,7 +118,9 @@ func (c *Client) await(ctx context.Context) (errs kgo.Fetches, final bool) {
 		wake()
 	} else {
 		c.pollers[w], drain = true, false
+		c.openIdleGate()
 	}
+	w.wake, w.gate = wake, c.gate.openings
 	if drain {
 		c.drained = now
 	}
@@ -107,16 +144,20 @@ func (c *Client) await(ctx context.Context) (errs kgo.Fetches, final bool) {
 }
 
 func (c *Client) pollable(now time.Time) bool {
-	return len(c.notices) > 0 || slices.ContainsFunc(c.ready, func(p *partition) bool { return p.deliverable(now) }) || c.done()
+	return len(c.notices) > 0 || slices.ContainsFunc(c.ready, func(p *partition) bool { return p.servable(now) }) || c.done()
 }
 
-// collect takes records from the queues, serving the partitions in turn. allow
-// is true if the poll took the rebalance gate for nothing.
-func (c *Client) collect(errs kgo.Fetches, limit int) (fetches kgo.Fetches, allow bool) {
-	c.mu.Lock()
-	defer c.unlock()
-	if c.member != nil {
-		c.member.dropDisowned()
+func (p *partition) servable(now time.Time) bool {
+	return p.deliverable(now) && !p.yielding && (p.seeded || now.Sub(p.lastRefused) >= seedRetry)
+}
+
+// collect takes records from the queues, serving the partitions in turn. The
+// caller holds c.mu.
+func (c *Client) collect(errs kgo.Fetches, w *poller) (fetches kgo.Fetches) {
+	m, limit := c.member, w.limit
+	if m != nil {
+		m.dropDisowned()
+		m.followSeeks()
 	}
 	var (
 		fetch  kgo.Fetch
@@ -126,8 +167,16 @@ func (c *Client) collect(errs kgo.Fetches, limit int) (fetches kgo.Fetches, allo
 		room   = c.cfg.memory / pollShare
 	)
 	c.ready = slices.DeleteFunc(c.ready, func(p *partition) bool {
-		if limit > 0 && room > 0 && p.deliverable(now) {
+		if limit > 0 && room > 0 && p.servable(now) && (m == nil || m.admit(p)) {
+			before := p.delivered
 			taken := p.take(limit, &room, &lent)
+			switch {
+			case len(taken.Records) == 0:
+			case w.stepwise:
+				w.turns[p.key] = beginTurn(p, taken.Records[0], before)
+			case m != nil:
+				m.advanced(p)
+			}
 			limit -= len(taken.Records)
 			addPartition(&fetch, p, taken)
 			served = append(served, p)
@@ -143,8 +192,8 @@ func (c *Client) collect(errs kgo.Fetches, limit int) (fetches kgo.Fetches, allo
 	}
 	if len(served) > 0 {
 		fetches = kgo.Fetches{fetch}
-		if c.member != nil {
-			c.member.polled(served)
+		if m != nil {
+			m.pollEnds()
 		}
 	}
 	if len(c.hooks.unbuffered) > 0 {
@@ -159,8 +208,7 @@ func (c *Client) collect(errs kgo.Fetches, limit int) (fetches kgo.Fetches, allo
 	if len(fetches) == 0 && c.done() {
 		fetches = kgo.NewErrFetch(ErrDone)
 	}
-	c.holdsGate = c.holdsGate || len(fetches) > 0
-	return fetches, c.blockRebalance && !c.holdsGate
+	return fetches
 }
 
 func addPartition(fetch *kgo.Fetch, p *partition, taken kgo.FetchPartition) {
@@ -177,7 +225,7 @@ func addPartition(fetch *kgo.Fetch, p *partition, taken kgo.FetchPartition) {
 // done reports whether a bounded client has delivered everything.
 func (c *Client) done() bool {
 	switch {
-	case c.cfg.until == nil && !c.cfg.hasRanges:
+	case c.closed, c.cfg.until == nil && !c.cfg.hasRanges:
 		return false
 	case c.member != nil:
 		return c.member.done()
@@ -187,7 +235,7 @@ func (c *Client) done() bool {
 
 func (c *Client) allFinished() bool {
 	for _, p := range c.partitions {
-		if !p.finished() {
+		if !p.finished() || p.yielding {
 			return false
 		}
 	}
@@ -197,69 +245,9 @@ func (c *Client) allFinished() bool {
 // AllowRebalance is kgo's.
 func (c *Client) AllowRebalance() {
 	c.mu.Lock()
-	c.holdsGate = false
-	c.unlock()
-	c.Client.AllowRebalance()
-}
-
-// Records polls for the caller, yielding each record, and each error with a nil
-// record. It ends without an error at [ErrDone], and after yielding one if ctx
-// ends or the client is closed. After other errors it goes on if the loop does.
-//
-// Leaving the loop early loses nothing: the partitions move back to the first
-// records not yet yielded. With [ReuseBuffers], a record is valid for one
-// iteration. With BlockRebalanceOnPoll, rebalances are allowed between polls.
-func (c *Client) Records(ctx context.Context) iter.Seq2[*kgo.Record, error] {
-	return func(yield func(*kgo.Record, error) bool) {
-		for more := true; more; {
-			fetches := c.PollFetches(ctx)
-			more = !errors.Is(fetches.Err0(), ErrDone) && c.yieldAll(fetches, yield) &&
-				!fetches.IsClientClosed() && (ctx.Err() == nil || !errors.Is(fetches.Err0(), ctx.Err()))
-			c.Release(fetches)
-			c.AllowRebalance()
-		}
-	}
-}
-
-func (c *Client) yieldAll(fetches kgo.Fetches, yield func(*kgo.Record, error) bool) bool {
-	more := true
-	back := make(offsets)
-	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-		for _, r := range p.Records {
-			if !more {
-				back.set(p.Topic, p.Partition, kgo.EpochOffset{Epoch: r.LeaderEpoch, Offset: r.Offset})
-				return
-			}
-			more = yield(r, nil)
-		}
-		if p.Err != nil && more {
-			more = yield(nil, p.Err)
-		} else if p.Err != nil {
-			c.mu.Lock()
-			c.notice(p.Topic, p.Partition, p.Err)
-			c.unlock()
-		}
-	})
-	if len(back) > 0 {
-		c.unpoll(back)
-	}
-	return more
-}
-
-// unpoll takes back records that a poll returned and the caller never saw.
-func (c *Client) unpoll(back offsets) {
-	if c.mode != commitMarks {
-		c.SetOffsets(back)
-		return
-	}
-	c.mu.Lock()
 	defer c.unlock()
-	for _, p := range c.partitions { // telling kgo would mark what the caller has not
-		if to, ok := back.get(p.key); ok {
-			p.seek(to)
-			p.delivered = to
-		}
-	}
+	c.gate.shut, c.gate.held = true, false
+	c.openIdleGate()
 }
 
 // BufferedFetchRecords returns how many records are waiting for a poll.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
 )
 
 type (
@@ -28,6 +29,7 @@ type settings struct {
 	start, reset     kgo.Offset
 	autoCreate       bool
 	metadataMaxAge   time.Duration
+	deletedAfter     time.Duration
 
 	committed     bool
 	keepControl   bool
@@ -41,6 +43,7 @@ type settings struct {
 	adjust                  adjustFunc
 	onCommit                commitFunc
 
+	given  []kgo.Opt
 	logger kgo.Logger // may be nil
 	hooks  hooks
 
@@ -69,6 +72,7 @@ func readSettings(opts []kgo.Opt) (s settings, err error) {
 		_, err = kgo.NewClient(slices.Concat([]kgo.Opt{kgo.WithHooks(peek)}, opts, []kgo.Opt{kgo.WithContext(context.Background())})...)
 	}()
 	<-done
+	s.given = slices.Clone(opts)
 	return s, err
 }
 
@@ -107,7 +111,8 @@ func settingsOf(cl *kgo.Client) (s settings, err error) {
 		"ConsumeTopics": to(&s.topics), "ConsumeExcludeTopics": to(&s.excluded), "ConsumeRegex": to(&s.regex),
 		"ConsumePartitions": to(&s.pinned), "ConsumeStartOffset": to(&s.start), "ConsumeResetOffset": to(&s.reset),
 		"AllowAutoTopicCreation": to(&s.autoCreate), "MetadataMaxAge": to(&s.metadataMaxAge),
-		"FetchIsolationLevel": to(&isolation), "KeepControlRecords": to(&s.keepControl),
+		"ConsiderMissingTopicDeletedAfter": to(&s.deletedAfter),
+		"FetchIsolationLevel":              to(&isolation), "KeepControlRecords": to(&s.keepControl),
 		"KeepRetryableFetchErrors": to(&s.keepRetryable),
 		"WithDecompressor":         to(&s.decompressor), "MaxDecompressBatchBytes": to(&decompressLimit),
 		"ConsumerGroup": to(&s.group), "ShareGroup": to(&s.shareGroup), "TransactionalID": to(&transactionalID),
@@ -163,7 +168,7 @@ func copyOptions(r *optionReader) (opts []kgo.Opt) {
 	}
 	of := reflect.ValueOf
 	for name, constructor := range map[string]reflect.Value{
-		"Dialer": of(kgo.Dialer), "SASL": of(kgo.SASL),
+		"Dialer":   of(kgo.Dialer),
 		"ClientID": of(kgo.ClientID), "Rack": of(kgo.Rack), "WithLogger": of(kgo.WithLogger), "WithPools": of(kgo.WithPools),
 		"MaxVersions": of(kgo.MaxVersions), "MinVersions": of(kgo.MinVersions),
 		"RequestTimeoutOverhead": of(kgo.RequestTimeoutOverhead), "ConnIdleTimeout": of(kgo.ConnIdleTimeout),
@@ -188,6 +193,13 @@ func copyOptions(r *optionReader) (opts []kgo.Opt) {
 			opts = append(opts, flag)
 		}
 	}
+	var mechanisms []sasl.Mechanism
+	r.read("SASL", of(&mechanisms))
+	var borrowed []sasl.Mechanism
+	for _, mechanism := range mechanisms {
+		borrowed = append(borrowed, borrowedMechanism{mechanism})
+	}
+	opts = append(opts, kgo.SASL(borrowed...))
 	var retries int64
 	r.read("RequestRetries", of(&retries))
 	opts = append(opts, kgo.RequestRetries(int(retries)))
@@ -196,3 +208,9 @@ func copyOptions(r *optionReader) (opts []kgo.Opt) {
 	}
 	return opts
 }
+
+// A borrowedMechanism hides a mechanism's Close, which the embedded client calls.
+type borrowedMechanism struct{ sasl.Mechanism }
+
+// Opts returns the options that the client was made with.
+func (c *Client) Opts() []kgo.Opt { return c.given }

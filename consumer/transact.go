@@ -53,6 +53,8 @@ func (s *GroupTransactSession) End(ctx context.Context, commit kgo.TransactionEn
 	}
 	c.mu.Lock()
 	m.dropDisowned()
+	m.followSeeks()
+	m.reportPending() // of a Records loop
 	if m.tainted {
 		commit = kgo.TryAbort
 	}
@@ -64,18 +66,29 @@ func (s *GroupTransactSession) End(ctx context.Context, commit kgo.TransactionEn
 	c.mu.Lock()
 	defer c.unlock()
 	m.dropDisowned()
-	positions := m.positions()
-	for key, p := range c.partitions {
-		if at, ok := positions.get(key); ok && p.seeded && at != p.delivered {
-			p.seek(at)
-			p.delivered = at
-		}
+	m.followSeeks()
+	if !committed && ctx.Err() == nil {
+		m.rewindUncommitted()
 	}
 	if err == nil {
 		clear(m.inTxn)
 		m.tainted = false
 	}
 	return committed, err
+}
+
+// rewindUncommitted returns to its start each partition that this member has not
+// committed. kgo goes back to the first position that it was told, which a report
+// that raced with a rebalance can have set. The caller holds c.mu.
+func (m *member) rewindUncommitted() {
+	committed := offsets(m.c.Client.CommittedOffsets())
+	for key, p := range m.c.partitions {
+		if _, ok := committed.get(key); !ok && p.seeded && p.delivered != p.start {
+			m.tell(p, p.start)
+			p.seek(p.start)
+			p.delivered = p.start
+		}
+	}
 }
 
 // dropDisowned drops the partitions whose revoke the session kept from us: kgo
