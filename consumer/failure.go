@@ -34,7 +34,7 @@ func (p *partition) recover(ctx context.Context, err error, was *leader.View) bo
 	}
 
 	failure := storageError(p.key.Topic, p.key.Partition, tail.Offset, err)
-	p.locator.Doubt(ctx, failure.segmentEnd)
+	p.locator.Doubt(ctx, err)
 	action := c.cfg.policy.Decide(&p.history, fallback.Failure{
 		Reason: failure.Reason, Time: time.Now(), Offset: tail.Offset,
 		Progressed: p.storageWorked, BrokerHasIt: tail.Offset >= v.BrokerStart,
@@ -215,7 +215,7 @@ func (p *partition) probe(ctx context.Context) bool {
 	}
 	if ctx.Err() == nil {
 		failure := storageError(p.key.Topic, p.key.Partition, tail.Offset, err)
-		p.locator.Doubt(ctx, failure.segmentEnd)
+		p.locator.Doubt(ctx, err)
 		p.c.log(kgo.LogLevelInfo, "storage is still failing", p.key, failure.Error())
 		if !p.c.cfg.policy.Allowed() || tail.Offset < p.locator.View().BrokerStart {
 			p.report(ctx, failure)

@@ -103,7 +103,7 @@ func (p *partition) insist(ctx context.Context, try func() (int64, error)) (int6
 		if err == nil || ctx.Err() != nil {
 			return offset, ctx.Err() == nil
 		}
-		p.locator.Doubt(ctx, leader.Unbounded)
+		p.locator.Doubt(ctx, err)
 		if failures > 0 {
 			if _, ours := errors.AsType[*StorageError](err); ours || !leader.Transient(err) {
 				p.report(ctx, err)

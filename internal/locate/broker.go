@@ -13,11 +13,7 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-var (
-	errNotOffered = errors.New("the leader does not speak KIP-1248")
-	errDeclined   = errors.New("the leader gave no usable location for a tiered offset")
-	errMisled     = errors.New("the leader's last location could not be read")
-)
+var errDeclined = errors.New("the leader gave no usable location for a tiered offset")
 
 // fromBroker asks a KIP-1248 leader where offset is.
 func (p *Partition) fromBroker(ctx context.Context, v *leader.View, offset int64) (Location, error) {

@@ -14,8 +14,7 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// askAgainAfter is how long a forbidden or absent metadata topic is taken to
-// stay so.
+// askAgainAfter is how long a locator that proved useless is taken to stay so.
 const askAgainAfter = time.Minute
 
 var (

@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/remotereader"
 )
 
 // A Partition locates the offsets of one partition, choosing the locator for
@@ -28,8 +31,8 @@ type Partition struct {
 	known        *sorted // from the metadata topic, or from a survey
 	listing      *listing
 	lastUntil    int64
-	declinedIn   int32 // the leader epoch in which KIP-1248 proved useless
-	doubtUntil   int64 // below this, KIP-1248 gave a location that failed
+	declinedIn   int32     // the leader epoch in which KIP-1248 proved useless
+	misledAt     time.Time // when a location last named what the bucket does not hold
 }
 
 // Close frees what was kept for the partition. No call may be in progress.
@@ -92,13 +95,16 @@ func (p *Partition) viewFromLeader(ctx context.Context, old *leader.View) (*lead
 	return v, nil
 }
 
-// Doubt forgets what led to a location, ending at until, that could not be read.
-func (p *Partition) Doubt(ctx context.Context, until int64) {
+// Doubt forgets what led to a read that failed with err.
+func (p *Partition) Doubt(ctx context.Context, err error) {
 	if p.finder.Cluster == nil || p.locating.Acquire(ctx, 1) != nil {
 		return
 	}
 	defer p.locating.Release(1)
-	p.known, p.listing, p.doubtUntil = nil, nil, until
+	p.known, p.listing = nil, nil
+	if errors.Is(err, remotereader.ErrMissing) {
+		p.misledAt = time.Now()
+	}
 }
 
 // Locate returns where offset is, under the latest view. It returns
@@ -148,45 +154,40 @@ func (p *Partition) ask(ctx context.Context, v *leader.View, offset int64) (loc 
 	return p.askInTurn(ctx, v, offset)
 }
 
+// askInTurn goes down the automatic locators until one answers, if only to say
+// that no segment covers the offset.
 func (p *Partition) askInTurn(ctx context.Context, v *leader.View, offset int64) (loc Location, origin Origin, err error) {
-	var passed []string
-	answers := func(locator string) bool {
-		origin = Origin{Locator: locator, Why: strings.Join(passed, "; ")}
-		if err == nil || errors.Is(err, errUncovered) || ctx.Err() != nil {
-			return true
-		}
-		passed = append(passed, err.Error())
-		return false
-	}
-
+	order, passed := []string{ByBroker, ByMetadata, ByListing}, []string(nil)
 	switch {
 	case !v.OffersLocations:
-		err = errNotOffered
-	case v.LeaderEpoch == p.declinedIn:
-		err = errDeclined // each question would make it read remotely
-	case offset < p.doubtUntil:
-		err, p.doubtUntil = errMisled, 0
-	default:
-		if loc, err = p.fromBroker(ctx, v, offset); errors.Is(err, errDeclined) {
-			p.declinedIn = v.LeaderEpoch
-		}
-	}
-	if answers(ByBroker) {
-		return loc, origin, err
-	}
-
-	if loc, err = p.fromMetadata(ctx, v, offset); answers(ByMetadata) {
-		return loc, origin, err
+		order, passed = order[1:], []string{"the leader does not speak KIP-1248"}
+	case v.LeaderEpoch == p.declinedIn: // each question would make it read remotely
+		order, passed = order[1:], []string{errDeclined.Error()}
+	case time.Since(p.misledAt) < askAgainAfter:
+		order, passed = append(order[1:], ByBroker), []string{"the leader named a segment that is not in the bucket"}
 	}
 	if p.finder.lister == nil {
-		if errors.Is(err, errForbidden) || errors.Is(err, errAbsent) || errors.Is(err, errCut) {
-			err = fmt.Errorf("%w: %w, and the layout cannot list", errUncovered, err)
-		}
-		return loc, origin, err
+		order = slices.DeleteFunc(order, func(locator string) bool { return locator == ByListing })
 	}
-
-	loc, err = p.fromListing(ctx, v, offset)
-	answers(ByListing)
+	for _, locator := range order {
+		switch origin = (Origin{Locator: locator, Why: strings.Join(passed, "; ")}); locator {
+		case ByBroker:
+			if loc, err = p.fromBroker(ctx, v, offset); errors.Is(err, errDeclined) {
+				p.declinedIn = v.LeaderEpoch
+			}
+		case ByMetadata:
+			loc, err = p.fromMetadata(ctx, v, offset)
+		case ByListing:
+			loc, err = p.fromListing(ctx, v, offset)
+		}
+		if err == nil || errors.Is(err, errUncovered) || ctx.Err() != nil {
+			return loc, origin, err
+		}
+		passed = append(passed, err.Error())
+	}
+	if errors.Is(err, errForbidden) || errors.Is(err, errAbsent) || errors.Is(err, errCut) {
+		err = fmt.Errorf("%w: %w, and the layout cannot list", errUncovered, err)
+	}
 	return loc, origin, err
 }
 

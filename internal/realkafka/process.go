@@ -98,6 +98,7 @@ func (j jvm) start(tb testing.TB, flags []string, classAndArgs ...string) *proce
 		"-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
 		"-cp", filepath.Join(j.jars, "*"),
 	}, classAndArgs)...)
+	cmd.Dir = filepath.Dir(log.Name()) // LocalTieredStorage makes a folder in it
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = dieWithParent()
 

@@ -1,0 +1,131 @@
+//go:build linux
+
+package bench
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+const (
+	bucket = "bench"
+
+	firstByte    = 30 * time.Millisecond
+	responseRate = 90e6   // bytes a second
+	linkRate     = 1250e6 // 10 Gbit/s
+	sliceBytes   = 512 << 10
+
+	slowEvery = 100
+	slowBy    = 2 * time.Second
+)
+
+// A store serves a folder with the timing of S3. It answers the ranged reads of
+// all three clouds, which differ only in a header, and sends with sendfile.
+type store struct {
+	*httptest.Server
+	dir string
+
+	slowTail       atomic.Bool
+	requests, sent atomic.Int64
+
+	mu       sync.Mutex // guards linkFree
+	linkFree time.Time
+}
+
+func startStore(b *testing.B, dir string) *store {
+	s := &store{dir: dir}
+	s.Server = httptest.NewServer(s)
+	b.Cleanup(s.Close)
+	return s
+}
+
+func (s *store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	began := time.Now().Add(firstByte)
+	if s.requests.Add(1)%slowEvery == 0 && s.slowTail.Load() {
+		began = began.Add(slowBy)
+	}
+	_, key, _ := strings.Cut(r.URL.Path, "/"+bucket+"/")
+	file, err := os.Open(filepath.Join(s.dir, filepath.Clean("/"+key)))
+	if !waitUntil(r, began) || err != nil {
+		_ = file.Close()
+		http.NotFound(w, r)
+		return
+	}
+	defer file.Close()
+	size, _ := file.Seek(0, io.SeekEnd)
+	var first, last int64
+	if _, err := fmt.Sscanf(r.Header.Get("Range")+r.Header.Get("X-Ms-Range"), "bytes=%d-%d", &first, &last); err != nil || first >= size {
+		w.WriteHeader(http.StatusRequestedRangeNotSatisfiable)
+		return
+	}
+	length := min(last+1, size) - first
+	_, _ = file.Seek(first, io.SeekStart)
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Length", fmt.Sprint(length))
+	w.Header().Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", first, first+length-1, size))
+	w.WriteHeader(http.StatusPartialContent)
+	_ = http.NewResponseController(w).Flush()
+
+	for done := int64(0); done < length; {
+		n := min(sliceBytes, length-done)
+		done += n
+		if !waitUntil(r, began.Add(timeFor(done, responseRate))) || !waitUntil(r, s.reserveLink(n)) {
+			return
+		}
+		n, err := io.CopyN(w, file, n)
+		if s.sent.Add(n); err != nil {
+			return
+		}
+	}
+}
+
+func timeFor(bytes int64, rate float64) time.Duration {
+	return time.Duration(float64(bytes) / rate * float64(time.Second))
+}
+
+// reserveLink returns when n more bytes will have crossed the shared link.
+func (s *store) reserveLink(n int64) time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if now := time.Now(); s.linkFree.Before(now) {
+		s.linkFree = now
+	}
+	s.linkFree = s.linkFree.Add(timeFor(n, linkRate))
+	return s.linkFree
+}
+
+func waitUntil(r *http.Request, t time.Time) bool {
+	select {
+	case <-time.After(time.Until(t)):
+		return true
+	case <-r.Context().Done():
+		return false
+	}
+}
+
+func (s *store) s3URL(prefix string) string {
+	return fmt.Sprintf("s3://%s/%s?endpoint=%s&region=us-east-1&path_style=true", bucket, prefix, s.URL)
+}
+
+func (s *store) gcsURL() string {
+	return fmt.Sprintf("gs://%s/?endpoint=%s/storage/v1/&anonymous=true", bucket, s.URL)
+}
+
+func (s *store) azureURL() string {
+	return fmt.Sprintf("azblob://%s/?endpoint=%s/account&anonymous=true", bucket, s.URL)
+}
+
+// cloudEnv signs S3 requests, as real ones are, and keeps the SDK off the network.
+var cloudEnv = []string{
+	"AWS_ACCESS_KEY_ID=bench", "AWS_SECRET_ACCESS_KEY=bench", "AWS_EC2_METADATA_DISABLED=true",
+	"AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+}
