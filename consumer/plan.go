@@ -2,9 +2,11 @@ package consumer
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -14,8 +16,12 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// planVersion is the only version of the file so far.
-const planVersion = 1
+const (
+	// planVersion is the only version of the file so far.
+	planVersion = 1
+
+	maxPlanBytes = 256 << 20
+)
 
 // A Plan divides offset ranges among shards, each for one process to consume
 // with [ConsumeRanges]. A checkpoint is a plan of one shard. Its JSON form is a
@@ -65,8 +71,14 @@ func (r Range) start() kgo.EpochOffset {
 }
 
 func validateRanges(ranges []Range) error {
-	seen := make(map[leader.Key]bool)
+	seen, ids := make(map[leader.Key]bool), make(map[string]remotereader.UUID)
 	for _, r := range ranges {
+		if r.TopicID != (remotereader.UUID{}) {
+			if id, ok := ids[r.Topic]; ok && id != r.TopicID {
+				return fmt.Errorf("topic %q has two IDs, %s and %s", r.Topic, id, r.TopicID)
+			}
+			ids[r.Topic] = r.TopicID
+		}
 		switch {
 		case r.Topic == "":
 			return errors.New("a range names no topic")
@@ -82,11 +94,20 @@ func validateRanges(ranges []Range) error {
 	return nil
 }
 
-// ReadPlan reads a plan or a checkpoint. A missing file matches fs.ErrNotExist.
+// ReadPlan reads a plan or a checkpoint, of at most 256 MiB. A missing file
+// matches fs.ErrNotExist. A range must have its topic, partition and from.
 func ReadPlan(path string) (Plan, error) {
-	data, err := os.ReadFile(path)
+	file, err := os.Open(path)
 	if err != nil {
 		return Plan{}, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxPlanBytes+1))
+	if err != nil {
+		return Plan{}, err
+	}
+	if len(data) > maxPlanBytes {
+		return Plan{}, fmt.Errorf("%s: not a plan: it is larger than 256 MiB", path)
 	}
 	plan, err := parsePlan(data)
 	if err != nil {
@@ -99,7 +120,10 @@ func parsePlan(data []byte) (plan Plan, err error) {
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
 	var head struct{ Version int }
 	if err := json.Unmarshal(data, &head); err != nil {
-		return plan, fmt.Errorf("not a plan: %w", err)
+		return plan, notAPlan(data, err)
+	}
+	if head.Version == 0 {
+		return plan, fmt.Errorf(`not a plan: it lacks "version": %d`, planVersion)
 	}
 	if head.Version != planVersion {
 		return plan, fmt.Errorf("the plan has version %d, and this release reads version %d", head.Version, planVersion)
@@ -107,7 +131,7 @@ func parsePlan(data []byte) (plan Plan, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields() // a misspelt "until" would read for ever
 	if err := decoder.Decode(&plan); err != nil {
-		return plan, fmt.Errorf("not a plan: %w", err)
+		return plan, notAPlan(data, err)
 	}
 	if len(plan.Shards) == 0 {
 		return plan, errors.New("the plan has no shards")
@@ -117,7 +141,38 @@ func parsePlan(data []byte) (plan Plan, err error) {
 			return plan, fmt.Errorf("shard %d: %w", i, err)
 		}
 	}
-	return plan, nil
+	return plan, requireNumbers(data)
+}
+
+// requireNumbers refuses a range that leaves out what would be read as 0.
+func requireNumbers(data []byte) error {
+	var given struct {
+		Shards []struct {
+			Ranges []struct{ Partition, From *int64 }
+		}
+	}
+	if err := json.Unmarshal(data, &given); err != nil {
+		return notAPlan(data, err)
+	}
+	for i, shard := range given.Shards {
+		for _, r := range shard.Ranges {
+			if r.Partition == nil || r.From == nil {
+				return fmt.Errorf(`shard %d: a range lacks "partition" or "from"`, i)
+			}
+		}
+	}
+	return nil
+}
+
+func notAPlan(data []byte, err error) error {
+	line := func(position int64) int { return 1 + bytes.Count(data[:min(position, int64(len(data)))], []byte("\n")) }
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("not a plan, which is JSON in UTF-8: line %d: %w", line(syntax.Offset), err)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("not a plan: line %d: %s cannot be this %s", line(wrong.Offset), cmp.Or(wrong.Field, "the file"), wrong.Value)
+	}
+	return fmt.Errorf("not a plan: %w", err)
 }
 
 // WriteFile replaces a file with the plan, so that a crash leaves either the

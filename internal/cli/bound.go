@@ -137,8 +137,8 @@ func (s span) explain(log *console) {
 func (s span) doubt(log *console, end int64) {
 	s.each(func(flag string, b bound) {
 		if t, ok := b.asTime(); ok && b.at/2 > end {
-			log.printf("warning: %s %s is an offset, as every bare number is, and the log ends at %d; for a time, write %s",
-				flag, b.text, end, t.Format(stampLayout))
+			log.printf("warning: %s %s is read as an offset, as every bare number is, and is far past the end; for a time, write %s",
+				flag, b.text, t.Format(stampLayout))
 		}
 	})
 }

@@ -35,7 +35,7 @@ func (f *checkpointFile) open(c *consumeFlags, shard []consumer.Range) (ranges [
 		return nil, false, err
 	}
 	info, err := os.Stat(f.path)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && info.Size() == 0 { // as mktemp leaves it
 		return nil, false, nil
 	}
 	if planInfo, err := os.Stat(c.plan); err == nil && os.SameFile(info, planInfo) {

@@ -1,0 +1,230 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/remotereader"
+)
+
+const (
+	// maxShards is also the most that a Kubernetes indexed Job can run.
+	maxShards = 100_000
+
+	// planViewTries is enough to see out an election.
+	planViewTries = 7
+)
+
+// NewPlan divides what a client with these options would consume into shards of
+// about equal bytes, at most 100,000. The options are those of [NewClient], with
+// no group and no [ConsumeRanges]. [Until] is the end by default, and a bound
+// outside a partition's log goes to the nearest end of it.
+//
+// The shards together hold each offset once, whatever is produced or tiered
+// later. Sizes come from the segments' metadata, and no broker is made to read
+// from the tier. A shard is empty if there are too few offsets to go round.
+func NewPlan(ctx context.Context, reader remotereader.RemoteStorageReader, shards int, opts ...kgo.Opt) (Plan, error) {
+	if shards < 1 || shards > maxShards {
+		return Plan{}, fmt.Errorf("a plan has from 1 to %d shards, not %d", maxShards, shards)
+	}
+	c, err := configure(reader, opts)
+	if err != nil {
+		return Plan{}, err
+	}
+	switch {
+	case c.member != nil || c.cfg.hasRanges:
+		return Plan{}, errors.New("consumer.NewPlan cannot be used with kgo.ConsumerGroup or consumer.ConsumeRanges")
+	case len(c.topics) == 0 && len(c.pinned) == 0:
+		return Plan{}, errors.New("consumer.NewPlan needs kgo.ConsumeTopics or kgo.ConsumePartitions")
+	case c.cfg.until == nil:
+		c.cfg.until = new(kgo.NewOffset().AtEnd())
+	}
+	c.cfg.policy = fallback.Off() // or a search by time could go to a broker
+	if err := c.connect(opts, kgo.NewClient); err != nil {
+		return Plan{}, err
+	}
+	defer c.Close()
+
+	starts, err := c.planStarts(ctx)
+	if err != nil {
+		return Plan{}, err
+	}
+	keys := slices.SortedFunc(maps.Keys(starts), compareKeys)
+	stretches := make([][]stretch, len(keys))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, key := range keys {
+		// All stay open to the end, so that they share what is read of the metadata topic.
+		locator := c.finder.Track(key)
+		defer locator.Close()
+		group.Go(func() (err error) {
+			if stretches[i], err = c.weigh(ctx, locator, starts[key]); err != nil {
+				return fmt.Errorf("planning %s: %w", key, err)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return Plan{}, err
+	}
+	return Plan{Version: planVersion, Shards: divide(slices.Concat(stretches...), shards)}, nil
+}
+
+// planStarts returns where each partition to be planned begins.
+func (c *Client) planStarts(ctx context.Context) (map[leader.Key]place, error) {
+	found, err := c.discovery.list(ctx, slices.AppendSeq(slices.Clone(c.topics), maps.Keys(c.pinned)))
+	if err != nil {
+		return nil, err
+	}
+	starts := make(map[leader.Key]place)
+	for topic, f := range found {
+		if f.err != nil {
+			return nil, fmt.Errorf("topic %q: %w", topic, f.err)
+		}
+		if c.regex || slices.Contains(c.topics, topic) {
+			for _, index := range f.partitions {
+				starts[leader.Key{Topic: topic, Partition: index}] = describe(c.start)
+			}
+		}
+		for index, offset := range c.pinned[topic] {
+			if !slices.Contains(f.partitions, index) {
+				return nil, fmt.Errorf("topic %q has no partition %d", topic, index)
+			}
+			starts[leader.Key{Topic: topic, Partition: index}] = describe(offset)
+		}
+	}
+	return starts, nil
+}
+
+// A stretch is offsets [from, until) of a partition, taken to be of equal size.
+type stretch struct {
+	partition   remotereader.Partition
+	from, until int64
+	bytesEach   float64
+}
+
+func (s stretch) bytes() float64 { return float64(s.until-s.from) * s.bytesEach }
+
+// weigh returns stretches that cover a partition from start to its bound.
+func (c *Client) weigh(ctx context.Context, locator *locate.Partition, start place) ([]stretch, error) {
+	if !start.isPlace() {
+		return nil, errors.New("a plan cannot start at AtCommitted or RewindOffset")
+	}
+	v, err := firstView(ctx, locator)
+	if err != nil {
+		return nil, err
+	}
+	from, err := c.resolve(ctx, locator, start)
+	if err != nil {
+		return nil, err
+	}
+	until, err := c.endOf(ctx, locator)
+	if err != nil {
+		return nil, err
+	}
+	from, until = max(from, v.LogStart), min(until, v.End(c.committed))
+
+	var stretches []stretch
+	var tieredBytes, tieredOffsets float64
+	for from < until {
+		s := stretch{partition: v.Partition, from: from, until: until}
+		loc, err := locator.Locate(ctx, from)
+		hole, isHole := errors.AsType[*locate.HoleError](err)
+		switch segment := loc.Segment; {
+		case err == nil:
+			s.until, s.bytesEach = min(until, loc.Until), float64(segment.Size)/float64(segment.EndOffset-segment.StartOffset+1)
+			tieredBytes, tieredOffsets = tieredBytes+s.bytes(), tieredOffsets+float64(s.until-s.from)
+		case isHole:
+			s.until = min(until, hole.Until) // it stays in the plan, for its shard to report
+		case !errors.Is(err, locate.ErrNotTiered):
+			return nil, err
+		case tieredOffsets > 0:
+			s.bytesEach = tieredBytes / tieredOffsets
+		default:
+			if s.bytesEach, err = sampleTail(ctx, locator, from); err != nil {
+				return nil, err
+			}
+		}
+		stretches, from = append(stretches, s), s.until
+	}
+	return stretches, nil
+}
+
+func firstView(ctx context.Context, locator *locate.Partition) (*leader.View, error) {
+	for tries := 1; ; tries++ {
+		v, _, err := locator.Refresh(ctx)
+		if err == nil || tries == planViewTries || !leader.Transient(err) || errors.Is(err, locate.ErrBucket) {
+			return v, err
+		}
+		if !sleep(ctx, firstViewWait<<(tries-1)) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// sampleTail returns the bytes for each offset in one fetch from a broker's disk.
+func sampleTail(ctx context.Context, locator *locate.Partition, from int64) (float64, error) {
+	batches, err := locator.ReadLocal(ctx, from)
+	if err != nil {
+		return 0, err
+	}
+	bytes, first, last := 0, from, from
+	err = recordbatch.EachBatch(batches, func(h recordbatch.Header, _ []byte) error {
+		bytes, first, last = bytes+h.Size, min(first, h.BaseOffset), max(last, h.LastOffset)
+		return nil
+	})
+	return float64(bytes) / float64(last-first+1), err
+}
+
+// divide lays the stretches end to end and cuts them into n parts of equal bytes.
+// A part is unbroken, so it has at most one range in a partition.
+func divide(stretches []stretch, n int) []Shard {
+	var total float64
+	for _, s := range stretches {
+		total += s.bytes()
+	}
+	shards := make([]Shard, n)
+	for i := range shards {
+		shards[i].Ranges = []Range{}
+	}
+	i, passed := 0, 0.0
+	for _, s := range stretches {
+		for s.from < s.until {
+			part := s
+			room := total*float64(i+1)/float64(n) - passed
+			full := i < n-1 && s.bytes() > max(room, 0)
+			if full {
+				part.until = s.from + int64(math.Round(max(room, 0)/s.bytesEach))
+			}
+			shards[i].add(part)
+			if s.from, passed = part.until, passed+part.bytes(); full {
+				i++
+			}
+		}
+	}
+	return shards
+}
+
+func (s *Shard) add(part stretch) {
+	if part.from == part.until {
+		return
+	}
+	s.Bytes += int64(math.Round(part.bytes()))
+	p := part.partition
+	r := Range{Topic: p.Topic, TopicID: p.TopicID, Partition: p.Index, From: part.from, Until: &part.until}
+	if last := len(s.Ranges) - 1; last >= 0 && s.Ranges[last].key() == r.key() {
+		s.Ranges[last].Until = r.Until
+	} else {
+		s.Ranges = append(s.Ranges, r)
+	}
+}

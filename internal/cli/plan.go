@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ktier/ktier/consumer"
+)
+
+type planFlags struct {
+	sourceFlags
+	span
+	shards int
+}
+
+func planCommand() *cobra.Command {
+	var p planFlags
+	cmd := &cobra.Command{
+		Use:   "plan",
+		Short: "Divide a topic into shards of about equal bytes",
+		Long: `Print a plan: a topic's offset ranges, in shards of about equal bytes, as JSON.
+
+'ktier consume --plan FILE --shard I' reads one shard. The shards together are
+the topic as it is now, exactly once. There can be more shards than partitions.`,
+		Example: `  ktier plan --brokers kafka:9092 --storage s3://bucket/tiered/ --topic orders --shards 16 > plan.json
+  ktier consume --brokers kafka:9092 --storage s3://bucket/tiered/ --plan plan.json --shard 0`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			switch err := cmp.Or(p.sourceFlags.validate(cmd), p.span.validate()); {
+			case err != nil:
+				return err
+			case p.topic == "":
+				return errors.New("give --topic")
+			case p.shards < 1:
+				return errors.New("give --shards, 1 or more")
+			}
+			return failed(p.run(cmd))
+		},
+	}
+	p.sourceFlags.register(cmd)
+	p.span.register(cmd, "end")
+	cmd.Flags().IntVar(&p.shards, "shards", 0, "how many parts to make")
+	return cmd
+}
+
+func (p *planFlags) run(cmd *cobra.Command) error {
+	ctx, log := cmd.Context(), newConsole(cmd.ErrOrStderr())
+	src, err := p.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer src.close()
+	topic, err := src.lookUp(ctx, p.wanted())
+	if err != nil {
+		return err
+	}
+	if p.noBroker {
+		log.printf(noBrokerCaveat)
+	} else {
+		p.doubt(log, topic.end)
+	}
+	plan, err := consumer.NewPlan(ctx, src.reader, p.shards,
+		append(src.options(), pin(p.topic, topic.partitions, p.from), consumer.Until(p.until.offset()))...)
+	if err != nil {
+		return err
+	}
+	encoder := json.NewEncoder(cmd.OutOrStdout())
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(plan); err != nil {
+		return err
+	}
+
+	var total, largest, empty, end int64
+	for _, shard := range plan.Shards {
+		if total, largest = total+shard.Bytes, max(largest, shard.Bytes); len(shard.Ranges) == 0 {
+			empty++
+		}
+		for _, r := range shard.Ranges {
+			end = max(end, *r.Until)
+		}
+	}
+	if p.noBroker {
+		p.doubt(log, end)
+	}
+	log.printf("planned about %s in %d shards; the largest has %s", size(total), p.shards, size(largest))
+	if empty > 0 {
+		log.printf("warning: %d of the shards have nothing to read", empty)
+	}
+	p.explain(log)
+	return nil
+}
