@@ -110,6 +110,10 @@ func newScenario(d dice) scenario {
 		// the fake clock. So replies take no time, and rebalances are eager.
 		s.BrokerLatency = 0
 	}
+	if s.Layout == kafkaLocal && s.Compacted && (s.Locator == byListing || s.Locator == byBucket) {
+		// With no manifest, a gap that another segment starts in looks like damage.
+		s.Overlaps, s.Stuck, s.Unclean = false, false, false
+	}
 	if s.Layout == aivenCompressed && s.Flips {
 		s.Compacted = false // a flip in a zstd frame could move any base offset
 	}
