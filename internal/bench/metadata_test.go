@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/ktier/ktier/internal/batchtest"
 	"github.com/ktier/ktier/internal/embedded"
@@ -19,7 +20,7 @@ import (
 // rest of the cluster fills the metadata topic. Run it with -benchtime 1x.
 func BenchmarkMetadata(b *testing.B) {
 	const segments, metadataPartitions = 1000, 50
-	fmt.Println("\n| Records in the metadata topic | Records in the partition read | First record, ms | Peak MiB |\n|--:|--:|--:|--:|")
+	fmt.Println("\n| Records in the metadata topic | Records in the partition read | First record, ms | Peak MiB | Live heap MiB |\n|--:|--:|--:|--:|--:|")
 	for _, records := range []int{0, 1_000_000, 10_000_000} {
 		cluster, err := embedded.Start(embedded.Options{Layout: upload.KafkaLocal{}, MetadataPartitions: metadataPartitions})
 		must(b, err)
@@ -32,12 +33,17 @@ func BenchmarkMetadata(b *testing.B) {
 		must(b, p.Tier(embedded.TierOptions{SegmentBytes: 1}))
 		total := fillMetadata(b, cluster.Topic(segmeta.Topic), records-2*segments)
 
-		var samples []sample
+		var samples, heaps []sample
 		for range *runsFlag {
-			samples = append(samples, role{Name: "locate", Brokers: cluster.Addrs()[0], Topic: "wanted", Storage: cluster.StorageURL()}.command(b).run(b))
+			s := role{Name: "locate", Brokers: cluster.Addrs()[0], Topic: "wanted", Storage: cluster.StorageURL()}.command(b).run(b)
+			var first, heap int64
+			_, err := fmt.Sscan(s.stdout, &first, &heap)
+			must(b, err)
+			s.wall = time.Unix(0, first).Sub(s.began)
+			samples, heaps = append(samples, s), append(heaps, sample{peak: heap})
 		}
-		fmt.Printf("| %d | %d | %.0f | %.0f |\n", total, p.MetadataPartition().State().End,
-			1000*(median(samples, seconds)-2*sampleEvery.Seconds()), median(samples, peakMiB))
+		fmt.Printf("| %d | %d | %.0f | %.0f | %.1f |\n", total, p.MetadataPartition().State().End,
+			1000*median(samples, seconds), median(samples, peakMiB), median(heaps, peakMiB))
 		cluster.Close()
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"runtime"
 	"testing"
 	"time"
 
@@ -145,9 +146,9 @@ func firstRecords(r role) error {
 	return err
 }
 
-// locateOnly ends at the first record of partition 0.
+// locateOnly prints when it had partition 0's first record, and the live heap then.
 func locateOnly(r role) error {
-	cl, err := newClient(r, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{r.Topic: {0: kgo.NewOffset().AtStart()}}))
+	cl, err := newClient(r, kgo.ConsumeTopics(r.Topic), consumer.Until(kgo.NewOffset().At(1)))
 	if err != nil {
 		return err
 	}
@@ -157,6 +158,12 @@ func locateOnly(r role) error {
 	if locator := cl.Stats().Partitions[0].Locator; locator != "metadata-topic" {
 		return fmt.Errorf("located by %q", locator)
 	}
-	time.Sleep(2 * sampleEvery) // for a last sample of its memory
+	first := time.Now()
+	var memory runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&memory)
+	fmt.Println(first.UnixNano(), memory.HeapAlloc)
+	time.Sleep(2 * sampleEvery) // for a last sample of its peak
+	cl.Close()
 	return nil
 }

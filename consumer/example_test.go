@@ -1,0 +1,72 @@
+package consumer_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/demo"
+	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/remotereader/aiven"
+	"github.com/ktier/ktier/remotereader/s3"
+)
+
+func Example() {
+	ctx := context.Background()
+	store, err := s3.Open(ctx, "kafka-tier", s3.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	client, err := consumer.NewClient(aiven.New(store, aiven.Options{Prefix: "tiered/"}),
+		kgo.SeedBrokers("localhost:9092"),
+		kgo.ConsumeTopics("orders"),
+	)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+
+	for ctx.Err() == nil {
+		fetches := client.PollFetches(ctx)
+		fetches.EachError(func(topic string, partition int32, err error) { log.Print(err) })
+		fetches.EachRecord(func(r *kgo.Record) { fmt.Println(r.Offset, string(r.Value)) })
+	}
+}
+
+// A backfill that stops at the end of the topic, and never leans on the brokers.
+func ExampleClient_Records() {
+	ctx := context.Background()
+	cluster, err := demo.Start(ctx, embedded.Options{}) // in place of a real cluster and bucket
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer cluster.Close()
+
+	client, err := consumer.NewClient(cluster.Reader(),
+		kgo.SeedBrokers(cluster.Addrs()...),
+		kgo.ConsumeTopics("orders"),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		consumer.Until(kgo.NewOffset().AtEnd()),
+		consumer.Fallback(fallback.Off()),
+		consumer.ReuseBuffers(),
+	)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+
+	size := 0
+	for record, err := range client.Records(ctx) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		size += len(record.Value)
+	}
+	stats := client.Stats()
+	fmt.Println(size, "bytes:", stats.Storage.Records, "records from storage and", stats.Broker.Records, "from the broker")
+	// Output: 16000000 bytes: 38000 records from storage and 2000 from the broker
+}
