@@ -22,6 +22,7 @@ type checkpointFile struct {
 
 	latest, saved consumer.Plan
 	savedAt       time.Time
+	behind        bool // records were written that latest does not account for
 }
 
 // open makes sure that the file can be replaced, and returns the ranges that it
@@ -74,9 +75,9 @@ func restOf(shard, rest []consumer.Range) bool {
 	})
 }
 
-func (f *checkpointFile) written(client *consumer.Client, _ kgo.Fetches, held map[partitionKey]kgo.EpochOffset) error {
+func (f *checkpointFile) written(client *consumer.Client, fetches kgo.Fetches, held map[partitionKey]kgo.EpochOffset) error {
 	plan, ok := client.Checkpoint()
-	if !ok {
+	if f.behind = !ok && (f.behind || !fetches.Empty()); !ok {
 		return nil
 	}
 	plan.Label = f.label
@@ -95,6 +96,9 @@ func (f *checkpointFile) written(client *consumer.Client, _ kgo.Fetches, held ma
 }
 
 func (f *checkpointFile) settle(*consumer.Client) error {
+	if f.behind {
+		return errors.New("--checkpoint was not saved, since some partition's bounds were never found: the next run will repeat records")
+	}
 	if reflect.DeepEqual(f.latest, f.saved) {
 		return nil
 	}

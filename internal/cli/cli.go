@@ -51,6 +51,9 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = failed(errInterrupted)
+	}
 	fmt.Fprintln(stderr, "ktier: error:", err)
 	if _, ok := errors.AsType[failure](err); ok {
 		return exitFailure

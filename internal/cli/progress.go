@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -77,7 +78,7 @@ func describeProgress(stats consumer.Stats, then, now sample) (fraction float64,
 	}
 	const year = 365 * 24 * 3600
 	if wait := left / float64(now.offsets-then.offsets) * seconds; left > 0 && wait < year {
-		text += fmt.Sprintf(", %v left", time.Duration(wait+1)*time.Second)
+		text += fmt.Sprintf(", %v left", time.Duration(math.Ceil(wait))*time.Second)
 	}
 	return float64(now.offsets) / max(float64(now.offsets)+left, 1), text
 }

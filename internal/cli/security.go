@@ -93,15 +93,19 @@ func (s *security) tlsConfig() (*tls.Config, error) {
 	}
 	if s.cert != "" {
 		// Loaded at each handshake, since a long run can outlive a certificate.
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			pair, err := tls.LoadX509KeyPair(s.cert, cmp.Or(s.key, s.cert))
-			return &pair, err
-		}
+		config.GetClientCertificate = s.clientCertificate
 		if _, err := config.GetClientCertificate(nil); err != nil {
 			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 		}
 	}
 	return config, nil
+}
+
+func (s *security) clientCertificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	cert, certErr := readText(s.cert)
+	key, keyErr := readText(cmp.Or(s.key, s.cert))
+	pair, err := tls.X509KeyPair(cert, key)
+	return &pair, cmp.Or(certErr, keyErr, err)
 }
 
 // sasl reads the secret at each login, so that it can be rotated during a run.

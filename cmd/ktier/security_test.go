@@ -1,0 +1,60 @@
+package main
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+
+	"github.com/ktier/ktier/internal/embedded"
+)
+
+func TestMutualTLSAndSASL(t *testing.T) {
+	t.Parallel()
+	public, private, err := ed25519.GenerateKey(nil)
+	must(t, err)
+	template := &x509.Certificate{DNSNames: []string{"kafka.test"}, NotAfter: time.Now().Add(time.Hour)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	must(t, err)
+	keyDER, err := x509.MarshalPKCS8PrivateKey(private)
+	must(t, err)
+	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(certPEM)
+	config := &tls.Config{
+		Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}},
+		RootCAs:      pool, ClientCAs: pool, ClientAuth: tls.RequireAndVerifyClientCert, ServerName: "kafka.test",
+	}
+
+	const password = "open sesame"
+	w := newWorld(t, embedded.Options{
+		ServerTLS: config, ClientTLS: config, SASL: plain.Auth{User: "ann", Pass: password}.AsMechanism(),
+		Kafka: []kfake.Opt{kfake.EnableSASL(), kfake.Superuser("PLAIN", "ann", password), kfake.Superuser("SCRAM-SHA-512", "bob", password)},
+	}, 1, 1)
+	asOnWindows := func(text []byte) string { return writeFile(t, "\uFEFF"+strings.ReplaceAll(string(text), "\n", "\r\n")) }
+	cert, key := asOnWindows(certPEM), asOnWindows(keyPEM)
+	cmd := w.consume.with("--until", "end")
+	trusting := cmd.with("--tls-ca", cert, "--tls-server-name", "kafka.test")
+	mutual := trusting.with("--tls-cert", cert, "--tls-key", key)
+	ann := mutual.with("--sasl", "PLAIN", "--sasl-user", "ann")
+
+	wantOffsets(t, parse(ann.withEnv("KTIER_SASL_PASSWORD=" + password).run(t).want(0))[0], 0, 120)
+	bob := mutual.with("--sasl", "SCRAM_SHA_512", "--sasl-user", "bob", "--sasl-password-file", asOnWindows([]byte(password+"\n")))
+	wantOffsets(t, parse(bob.run(t).want(0))[0], 0, 120)
+
+	if r := ann.withEnv("KTIER_SASL_PASSWORD=hunter2").run(t).want(1, "connecting to"); strings.Contains(r.stderr, "hunter2") {
+		t.Errorf("the password is in the error: %s", r.stderr)
+	}
+	cmd.with("--tls-ca", cert).run(t).want(1, "certificate")
+	trusting.run(t).want(1, "connecting to")
+	mutual.run(t).want(1, "connecting to")
+	cmd.run(t).want(1, "connecting to")
+}

@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func run(t *testing.T, args ...string) (status int, stdout, stderr string) {
+	t.Setenv("GOMEMLIMIT", "off")
+	var out, log strings.Builder
+	return Run(t.Context(), args, &out, &log), out.String(), log.String()
+}
+
+func TestBadUsageIsRefusedByName(t *testing.T) {
+	const source = "--brokers 127.0.0.1:1 --storage file:///tmp "
+	const consume = "consume " + source + "--topic t "
+	for line, want := range map[string]string{
+		"consum": "Did you mean this?",
+		"consume --storage file:///tmp --topic t": "give --brokers, or --no-broker",
+		"consume --no-broker --topic t":           "give --storage",
+		"consume " + source:                       "give --topic",
+		"plan " + source + "--shards 2":           "give --topic",
+		"plan " + source + "--topic t":            "give --shards",
+
+		"consume --no-broker --storage file:///tmp --topic t --group g": "--group cannot be used with --no-broker",
+
+		consume + "orders":                                `unknown command "orders"`,
+		consume + "--topic u":                             "one topic",
+		consume + "--no-broker":                           "--no-broker cannot be used with --brokers",
+		consume + "--group g --partitions 0":              "--group cannot be used with --partitions",
+		consume + "--group g --checkpoint f":              "--group cannot be used with --checkpoint",
+		consume + "--group g --plan f":                    "--group cannot be used with --plan",
+		consume + "--group=":                              "it is empty",
+		consume + "--checkpoint=":                         "it is empty",
+		consume + "--plan f --until end":                  "--plan cannot be used with --until",
+		consume + "--plan f --shard -1":                   "--shard counts from 0",
+		consume + "--shard 1":                             "--shard needs --plan",
+		consume + "--session-timeout 9s":                  "--session-timeout needs --group",
+		consume + "--topic-id AQIDBAUGBwgJCgsMDQ4PEA":     "--topic-id needs --no-broker",
+		consume + "--skip-holes":                          "--skip-holes needs --no-broker",
+		consume + "--entropy-bits 3":                      "--entropy-bits needs --layout pinterest",
+		consume + "--from 9 --until 3":                    "--from 9 is after --until 3",
+		consume + "--from -1h --until -2h":                "--from -1h is after --until -2h",
+		consume + "--from 01/02/2026":                     "ambiguous",
+		consume + "--partitions 0,x":                      "want partition numbers",
+		consume + "--partitions=":                         "the list is empty",
+		consume + "--brokers SSL://a:9093":                "want host:port",
+		consume + "--layout confluent":                    "aiven, kafka-local, pinterest",
+		consume + "--isolation committed":                 "read_uncommitted, read_committed",
+		consume + "--memory 256":                          "that is 256 bytes",
+		consume + "--memory 1,5GB":                        "want a size",
+		consume + "--fallback on":                         "want auto, off",
+		consume + "--storage-rate fast":                   "want bytes a second",
+		consume + "--format jsno":                         "want json, none",
+		consume + "--format %z":                           "--format",
+		consume + "--check-period 0":                      "--check-period",
+		consume + "--tls-key f":                           "--tls-key needs --tls-cert",
+		consume + "--sasl-user ann":                       "--sasl-user needs --sasl",
+		consume + "--sasl plain":                          "needs --sasl-user",
+		consume + "--sasl oauthbearer --sasl-user ann":    "takes a token",
+		consume + "--sasl plain --sasl-password=hunter2 ": "unknown flag: --sasl-password",
+	} {
+		status, stdout, stderr := run(t, strings.Fields(line)...)
+		if status != exitUsage || stdout != "" || !strings.Contains(stderr, want) || strings.Contains(stderr, "hunter2") {
+			t.Errorf("ktier %s: status %d, want an error with %q: %s", line, status, want, stderr)
+		}
+	}
+}
+
+func TestBadFilesAreRefusedByName(t *testing.T) {
+	t.Chdir(t.TempDir())
+	t.Setenv(passwordVariable, "")
+	if err := os.WriteFile("junk", []byte("hunter2"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for flags, want := range map[string]string{
+		"--key junk":                   "--key takes ID=FILE",
+		"--key k1=junk":                "--key k1: junk",
+		"--key k1=hunter2":             "--key k1: cannot read the file",
+		"--tls-ca junk":                "holds no PEM certificate",
+		"--tls-cert junk":              "--tls-cert",
+		"--sasl plain --sasl-user ann": "$KTIER_SASL_PASSWORD",
+		"--plan junk":                  "not a plan",
+		"--checkpoint junk":            "not a plan",
+		"--checkpoint .":               "is a directory",
+		"--storage s3://a:hunter2@b/":  "never from the URL",
+
+		"--sasl plain --sasl-user ann --sasl-password-file hunter2": "--sasl-password-file: cannot read",
+	} {
+		status, _, stderr := run(t, strings.Fields("consume --brokers 127.0.0.1:1 --storage file:///tmp --topic t "+flags)...)
+		if status != exitFailure || !strings.Contains(stderr, want) || strings.Contains(stderr, "hunter2") {
+			t.Errorf("%s: status %d, want an error with %q: %s", flags, status, want, stderr)
+		}
+	}
+}
+
+func TestHelpVersionAndCompletion(t *testing.T) {
+	for line, want := range map[string]string{
+		"consume --help":                   "Examples:",
+		"plan --help":                      "--shards",
+		"--version":                        "ktier version",
+		"version":                          "ktier version",
+		"completion bash":                  "__start_ktier",
+		"__complete consume --layout k":    "kafka-local",
+		"__complete plan --isolation read": "read_committed",
+	} {
+		if status, stdout, _ := run(t, strings.Fields(line)...); status != 0 || !strings.Contains(stdout, want) {
+			t.Errorf("ktier %s: status %d, want %q in %s", line, status, want, stdout)
+		}
+	}
+}
+
+func TestTokenIsReadAtEachLogin(t *testing.T) {
+	s := security{mechanism: "oauthbearer", tokenFile: filepath.Join(t.TempDir(), "token")}
+	mechanism := s.sasl()
+	for _, token := range []string{"first", "second"} {
+		if err := os.WriteFile(s.tokenFile, []byte(token+"\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		_, message, err := mechanism.Authenticate(t.Context(), "")
+		if err != nil || mechanism.Name() != "OAUTHBEARER" || !strings.Contains(string(message), "auth=Bearer "+token+"\x01") {
+			t.Errorf("got %q, %v", message, err)
+		}
+	}
+}

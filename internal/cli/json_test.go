@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"math/rand/v2"
+	"reflect"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/batchtest"
+	"github.com/ktier/ktier/internal/corpus"
+)
+
+func TestJSONLine(t *testing.T) {
+	got := appendJSON(nil, &kgo.Record{
+		Topic: "t", Partition: 1, Offset: 2, LeaderEpoch: 3, Timestamp: time.UnixMilli(4), Value: []byte("größe \"<\x01\n"),
+		Headers: []kgo.RecordHeader{{Key: "", Value: []byte{}}, {Key: "h", Value: []byte{0xff}}, {Key: "h"}},
+	})
+	want := `{"topic":"t","partition":1,"offset":2,"leader_epoch":3,"timestamp":4,"key":null,"value":"größe \"<\u0001\n",` +
+		`"headers":[{"key":"","value":""},{"key":"h","value":{"base64":"/w=="}},{"key":"h","value":null}]}` + "\n"
+	if string(got) != want {
+		t.Errorf("got  %swant %s", got, want)
+	}
+}
+
+func FuzzJSON(f *testing.F) {
+	random := rand.New(rand.NewPCG(1, 2))
+	alphabet := []rune("\"\\\x00\x1f !#[]\x7f\u0080ö\u2028😀abcdefghijklmnop")
+	var long []byte
+	for size := range 200 {
+		var text []byte
+		for range size {
+			text = utf8.AppendRune(text, alphabet[random.IntN(len(alphabet))])
+		}
+		f.Add(text)
+		long = append(long, text...)
+	}
+	f.Add(long)
+	f.Add(long[: len(long)/2 : len(long)/2])
+	f.Add(bytes.Repeat([]byte{0}, 3*escapePiece))
+	f.Add([]byte("\xed\xa0\x80"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		want := &kgo.Record{Topic: "t", Timestamp: time.UnixMilli(1), Value: data, Headers: []kgo.RecordHeader{{Key: string(data)}}}
+		line := appendJSON(nil, want)
+		got, err := corpus.ParseJSON(line)
+		if err != nil || len(got) != 1 || !reflect.DeepEqual(got[0], want) || !utf8.Valid(line) {
+			t.Fatalf("%q was written as %s: %v", data, line, err)
+		}
+	})
+}
+
+func BenchmarkFormat(b *testing.B) {
+	random := rand.New(rand.NewPCG(1, 2))
+	records := make([]*kgo.Record, 1000)
+	for i := range records {
+		records[i] = &kgo.Record{Topic: "orders", Offset: 1e9, Timestamp: time.Now(), Key: []byte("key"), Value: batchtest.JSONValue(random, 1000)}
+	}
+	formats := map[string]format{"encoding-json": func(buf []byte, _ *kgo.FetchPartition, r *kgo.Record) []byte {
+		value, _ := json.Marshal(string(r.Value))
+		return append(buf, value...)
+	}}
+	for name, text := range map[string]string{"json": "json", "default": defaultFormat, "layout": `%p %o %k %v\n`} {
+		formats[name], _ = parseFormat(text)
+	}
+	for name, format := range formats {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(1000 * 1000)
+			var buf []byte
+			for b.Loop() {
+				for _, r := range records {
+					buf = format(buf[:0], nil, r)
+				}
+			}
+		})
+	}
+}

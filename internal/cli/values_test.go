@@ -1,0 +1,68 @@
+package cli
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ktier/ktier/consumer"
+)
+
+func TestParseBound(t *testing.T) {
+	now := time.Date(2026, 1, 9, 12, 0, 0, 0, time.FixedZone("", 3600))
+	for text, want := range map[string]string{
+		"2026-01-02":                "2026-01-02T00:00:00Z",
+		"2026-01-02 15:04":          "2026-01-02T15:04:00Z",
+		"2026-01-02T15:04":          "2026-01-02T15:04:00Z",
+		"2026-01-02 15:04:05 UTC":   "2026-01-02T15:04:05Z",
+		"2026-01-02t15:04:05.25z":   "2026-01-02T15:04:05.25Z",
+		"2026-01-02T15:04:05+01:00": "2026-01-02T14:04:05Z",
+		"2026-01-02 15:04:05 -0500": "2026-01-02T20:04:05Z",
+		"1960-01-01":                "1970-01-01T00:00:00Z",
+		"-24h":                      "2026-01-08T11:00:00Z",
+		"-1h30m":                    "2026-01-09T09:30:00Z",
+		"-7d":                       "2026-01-02T11:00:00Z",
+	} {
+		b, err := parseBound(text, now)
+		if got := time.UnixMilli(b.at).UTC().Format(stampLayout); err != nil || b.kind != atTime || got != want {
+			t.Errorf("%s: got %s, %v", text, got, err)
+		}
+	}
+	for text, want := range map[string]bound{"START": {kind: atStart}, "end": {kind: atEnd}, "0": {kind: atOffset}, "010": {kind: atOffset, at: 10}} {
+		if b, err := parseBound(text, now); err != nil || b.kind != want.kind || b.at != want.at {
+			t.Errorf("%s: got %+v, %v", text, b, err)
+		}
+	}
+	for _, text := range []string{"", "-1", "24h", "1,000", "1.2.2026", "2026-13-01", "2026-01-02 15:04 CST", "99999999999999999999"} {
+		if b, err := parseBound(text, now); err == nil {
+			t.Errorf("%q was read as %+v", text, b)
+		}
+	}
+}
+
+func TestParseSize(t *testing.T) {
+	for text, want := range map[string]int64{"256m": 256e6, "256MB": 256e6, "256 MiB": 256 << 20, "256Mi": 256 << 20, "1.5gib": 3 << 29} {
+		if got, err := parseSize(text); err != nil || got != want {
+			t.Errorf("%s: got %d, %v", text, got, err)
+		}
+		if got, err := parseRate(text + "/s"); err != nil || got != want {
+			t.Errorf("%s/s: got %d, %v", text, got, err)
+		}
+	}
+}
+
+func TestProgressBar(t *testing.T) {
+	stats := consumer.Stats{
+		Storage: consumer.Delivered{Records: 150, Bytes: 15 << 20}, Broker: consumer.Delivered{Records: 50, Bytes: 5 << 20},
+		Skipped: consumer.Skipped{Aborted: 50}, Partitions: []consumer.PartitionStats{{Position: 250, End: 1000}, {Position: -1, End: -1}},
+	}
+	began := time.Now()
+	var screen strings.Builder
+	log := newConsole(&screen)
+	log.showBar(describeProgress(stats, sample{at: began}, sampleOf(stats, began.Add(10*time.Second))))
+	for _, want := range []string{" 25% |", "2.0 MiB/s, 75% from storage, 30s left"} {
+		if !strings.Contains(screen.String(), want) {
+			t.Errorf("the bar %q lacks %q", screen.String(), want)
+		}
+	}
+}
