@@ -25,7 +25,7 @@ type client struct {
 // subscribe chooses where to start and stop, and tells the cursors.
 func (w *world) subscribe() {
 	w.options = append(w.cluster.ClientOpts(),
-		consumer.Memory(leastBudget), consumer.CheckPeriod(w.CheckPeriod), consumer.Fallback(w.Policy),
+		consumer.Memory(leastBudget), consumer.CheckPeriod(w.CheckPeriod), consumer.Fallback(w.Policy), consumer.StorageRate(w.StorageRate),
 		consumer.OnSwitch(func(s consumer.Switch) { w.note("switch: %v", s) }),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.DisableClientMetrics(),
 	)
@@ -35,6 +35,7 @@ func (w *world) subscribe() {
 	}{
 		{w.Committed, kgo.FetchIsolationLevel(kgo.ReadCommitted())},
 		{w.KeepControl, kgo.KeepControlRecords()},
+		{w.Reuse, consumer.ReuseBuffers()},
 		{w.Poison, consumer.PoisonBuffers()},
 		{w.Locator == byCustom, consumer.WithLocator(locator{w})},
 		{w.Locator == byBucket, consumer.NoBroker()},
@@ -71,7 +72,7 @@ func (p *partition) chooseStart() kgo.Offset {
 	switch p.next = p.start(); {
 	case p.Locator == byBucket && p.Deletion:
 		p.next = 0 // the bucket does not know the log start
-	case p.Group || p.oneIn(2):
+	case p.Group || p.oneIn(2) || p.Bulk > 0 && !p.oneIn(10):
 	case p.oneIn(2):
 		p.next = p.between(p.start(), p.readableEnd(p.Committed))
 		start = start.At(p.next)
@@ -85,7 +86,7 @@ func (p *partition) chooseStart() kgo.Offset {
 
 func (w *world) chooseEnd() {
 	end, exact := kgo.NewOffset().AtEnd(), w.between(0, w.partitions[0].highest)
-	if w.Group || w.Locator != byBucket && w.oneIn(2) { // a group's members would each find another end
+	if w.Group || w.Locator != byBucket && w.Bulk == 0 && w.oneIn(2) { // a group's members would each find another end
 		end = end.At(exact)
 	}
 	for _, p := range w.partitions {
@@ -165,7 +166,7 @@ func (p *partition) seek(c *client) {
 func (w *world) poll(c *client, wait time.Duration) {
 	limit := 0
 	if w.Limits {
-		limit = pick(w.dice, 0, 1, 3, 20)
+		limit = pick(w.dice, 0, 1, 3, 20) * max(when(w.Bulk > 0, 20), 1)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
@@ -187,7 +188,7 @@ func (w *world) poll(c *client, wait time.Duration) {
 		w.must(c.CommitUncommittedOffsets(context.Background()))
 	}
 	// The poll before this one must be intact until it is released.
-	if w.Poison {
+	if w.Reuse || w.Poison {
 		c.held.EachRecord(func(r *kgo.Record) { w.partitions[r.Partition].find(r) })
 	}
 	c.Release(c.held)

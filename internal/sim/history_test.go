@@ -19,6 +19,7 @@ type partition struct {
 	index    int32
 	broker   *embedded.Partition
 	segments []*segment // not yet deleted
+	written  int64      // bytes
 	offline  bool
 }
 
@@ -58,6 +59,9 @@ func (p *partition) produce() {
 
 func (p *partition) appendData(producer int64, transactional bool) {
 	size := batchSize(p.between(0, int64(p.Size)))
+	if p.Bulk > 0 {
+		size = p.Size
+	}
 	choices := p.library[size][pick(p.dice, p.Codecs...)][when(p.Compacted && p.oneIn(2), 1)]
 	p.append(&batch{producer: producer, transactional: transactional, appendTime: p.oneIn(10), template: pick(p.dice, choices...)})
 }
@@ -95,6 +99,7 @@ func (p *partition) append(b *batch) {
 	b.size = int64(len(raw))
 	p.must(p.broker.Append(raw))
 	live.add(b)
+	p.written += b.size
 	p.highest = max(p.highest, live.end())
 	p.note("p%d: append %v", p.index, b)
 }
@@ -137,6 +142,9 @@ func (p *partition) uploadNext(stuck bool) bool {
 		return false
 	}
 	until := min(limit, from+pick(p.dice, 1, 2, 4, 8, 30, 100))
+	if p.Bulk > 0 && p.oneIn(2) {
+		until = limit
+	}
 	first = min(first, live.batches[from].first)
 	if p.Overlaps && p.Locator != bySidecar && p.oneIn(4) { // another replica rolled elsewhere
 		from = max(from-p.IntN(6), live.search(p.start()))

@@ -54,17 +54,21 @@ type scenario struct {
 	Elections, Unclean, Deletion bool
 	Grows                        bool // it is written and tiered while it is read
 
+	Bulk        int64 // the least bytes that each partition starts with
+	CutMetadata bool  // the metadata topic has lost its early records
+
 	// The faults.
 	Flaky, Flips, Missing, Outages, BrokerFaults bool
 	Scarred                                      bool // damage outlasts the other faults
 
 	// The consumer.
-	Committed, KeepControl      bool
-	Bounded, Group, Poison      bool
-	Seeks, Pauses, Slow, Limits bool
-	Abandoned                   bool // it is closed in the middle
-	Policy                      fallback.Policy
-	CheckPeriod                 time.Duration
+	Committed, KeepControl        bool
+	Bounded, Group, Reuse, Poison bool
+	StorageRate                   int64
+	Seeks, Pauses, Slow, Limits   bool
+	Abandoned                     bool // it is closed in the middle
+	Policy                        fallback.Policy
+	CheckPeriod                   time.Duration
 }
 
 func newScenario(d dice) scenario {
@@ -85,7 +89,7 @@ func newScenario(d dice) scenario {
 		Elections: d.oneIn(2), Unclean: d.oneIn(3), Deletion: d.oneIn(3), Grows: d.oneIn(2),
 
 		Committed: !d.oneIn(3), KeepControl: d.oneIn(8),
-		Bounded: d.oneIn(2), Group: d.oneIn(16), Poison: d.oneIn(3),
+		Bounded: d.oneIn(2), Group: d.oneIn(16), Reuse: d.oneIn(4), Poison: d.oneIn(3),
 		Seeks: d.oneIn(3), Pauses: d.oneIn(5), Slow: d.oneIn(5), Limits: d.oneIn(2), Abandoned: d.oneIn(16),
 		Policy:      pick(d, fallback.Auto(), fallback.Auto(), fallback.Off(), fallback.Limit(256<<10)),
 		CheckPeriod: pick(d, 500*time.Millisecond, 2*time.Second, 10*time.Second),
@@ -97,8 +101,14 @@ func newScenario(d dice) scenario {
 	if s.Slow {
 		s.CheckPeriod = 500 * time.Millisecond // so that a pause can outlast the lease
 	}
-	if d.oneIn(100) {
+	switch {
+	case d.oneIn(100):
 		s.Layout, s.Before, s.During = aivenEncrypted, 4, 5
+	case d.oneIn(200): // more readers than the budget has room for, so they take turns
+		s.Size, s.Codecs, s.Layout, s.ChunkSize = medium, []int{0}, pick(d, aivenPlain, kafkaLocal), 4<<10
+		s.Partitions, s.Bulk, s.During = 40, 180<<10, 40
+	case s.Size != large && d.oneIn(10):
+		s.StorageRate = pick[int64](d, 32<<10, 1<<20) // the lower also makes pieces 4 KiB
 	}
 	if s.Size == large {
 		s.ChunkSize = max(s.ChunkSize, 4<<10)
@@ -127,6 +137,8 @@ func (s *scenario) fitLocator(d dice) {
 		if s.KIP1248 = embedded.KIP1248On; d.oneIn(2) {
 			s.KIP1248 = embedded.KIP1248Mode(d.between(int64(embedded.KIP1248OtherFormat), int64(embedded.KIP1248PositionPastEnd)))
 		}
+	case byMetadata:
+		s.CutMetadata = !s.plainFiles() && d.oneIn(6)
 	case byBucket:
 		s.Bounded, s.Group, s.Grows, s.Scarred, s.BrokerFaults = true, false, false, false, false
 	case bySidecar:

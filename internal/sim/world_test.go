@@ -120,7 +120,14 @@ func (w *world) startCluster() {
 // writePast makes the history from before the consumer starts.
 func (w *world) writePast() {
 	for _, p := range w.partitions {
-		p.produce()
+		for p.produce(); p.written < w.Bulk; {
+			p.produce()
+		}
+		if w.Bulk > 0 {
+			p.endTransactions()
+			for p.uploadNext(false) {
+			}
+		}
 		for range w.Before / w.Partitions {
 			p.changeLog()
 		}
@@ -132,6 +139,10 @@ func (w *world) writePast() {
 			p.endTransactions()
 		}
 		p.tier()
+		if metadata := p.broker.MetadataPartition(); w.CutMetadata {
+			state := metadata.State()
+			w.must(metadata.SetLogStart(w.between(state.LogStart, state.End)))
+		}
 		// An election can reopen a transaction below the end of the tier.
 		w.tierMoved = w.tierMoved || p.broker.State().TieredEnd > p.readableEnd(w.Committed)
 	}

@@ -1,0 +1,115 @@
+package sim
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var planted = flag.Bool("planted", false, "build the simulation once for each planted bug, and see that it fails")
+
+// An edit replaces text that occurs once in a file of the module.
+type edit struct{ file, old, new string }
+
+var plantedBugs = []struct {
+	name  string
+	edits []edit
+}{
+	{"skipped lineage check", []edit{
+		{"internal/locate/location.go", "min(s.EndOffset+1, v.Lineage.AgreesUntil(s.Epochs, checkFrom))", "max(s.EndOffset+1, checkFrom*0)"},
+		{"internal/pipeline/framer.go", "b.LeaderEpoch != want &&", "false &&"},
+	}},
+	{"assumed commit at the end of the tier", []edit{
+		{"internal/pipeline/prover.go", "range crossing {", "range crossing[:0] {"},
+	}},
+	{"off by one at the hand-over", []edit{
+		{"consumer/pump.go", "At(a.from.Offset)", "At(a.from.Offset + 1)"},
+	}},
+	{"no CRC on a batch that is passed over", []edit{
+		{"internal/pipeline/framer.go", "err = recordbatch.Verify(b.data)\n\t\tb.release()", "b.release()"},
+	}},
+	{"no CRC on a held batch", []edit{
+		{"internal/pipeline/gate.go", "return recordbatch.Verify(entry.data)", "return nil"},
+	}},
+	{"trusted base offset after a gap", []edit{
+		{"internal/pipeline/framer.go", "if gap {", "if gap && false {"},
+	}},
+	{"trusted position hint", []edit{
+		{"internal/pipeline/framer.go", "return b, after, f.checkLanding(&b, after)", "return b, after, nil"},
+	}},
+	{"trusted time index", []edit{
+		{"internal/pipeline/time.go", "b.MaxTimestamp != hint.Timestamp", "false"},
+	}},
+	{"ignored move of the log start", []edit{
+		{"consumer/check.go", "v.LogStart > old.LogStart &&", "false &&"},
+	}},
+	{"read-ahead kept after an unclean election", []edit{
+		{"consumer/check.go", "!v.Extends(old)", "false"},
+	}},
+	{"aborts taken from a dead branch", []edit{
+		{"internal/pipeline/prover.go", "entry.LastOffset >= loc.From && entry.LastOffset < loc.Until", "entry.LastOffset >= loc.From"},
+	}},
+	{"missing transaction index taken as empty", []edit{
+		{"internal/pipeline/prover.go", "indexes[i], errs[i] = p.readIndex(ctx, loc)", "indexes[i], _ = p.readIndex(ctx, loc)"},
+	}},
+	{"buffer reused before Release", []edit{
+		{"consumer/queue.go", "*loans = append(*loans, e.loan.retain())", "_ = loans"},
+	}},
+	{"leaked budget", []edit{
+		{"internal/pipeline/stream.go", "s.gate.drop()\n\t\ts.syncHold()", "s.gate.drop()"},
+	}},
+}
+
+var failedSeed = regexp.MustCompile(`seed (\d+): .*`)
+
+func TestPlantedBugs(t *testing.T) {
+	if !*planted {
+		t.Skip("it takes minutes: pass -planted")
+	}
+	for _, bug := range plantedBugs {
+		t.Run(bug.name, func(t *testing.T) {
+			args := []string{"test", "-vet=off", "-count=1", "-overlay", overlay(t, bug.edits), "-run", "TestSimulation", ".", "-seeds", "10000"}
+			out, _ := exec.CommandContext(t.Context(), "go", args...).CombinedOutput() // the output says how it went
+			found := failedSeed.FindSubmatch(out)
+			if found == nil {
+				t.Fatalf("no seed failed:\n%s", out)
+			}
+			t.Logf("%.200s", found[0])
+			if out, err := exec.CommandContext(t.Context(), os.Args[0], "-test.run", "TestSimulation", "-seeds", "1", "-seed", string(found[1])).CombinedOutput(); err != nil {
+				t.Fatalf("that seed fails without the bug too:\n%s", out)
+			}
+		})
+	}
+}
+
+// overlay writes edited copies, and returns the file that tells go build of them.
+func overlay(t *testing.T, edits []edit) string {
+	dir := t.TempDir()
+	must := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	replace := map[string]string{}
+	for _, e := range edits {
+		path, err := filepath.Abs(filepath.Join("..", "..", e.file))
+		must(err)
+		source, err := os.ReadFile(path)
+		must(err)
+		if n := strings.Count(string(source), e.old); n != 1 {
+			t.Fatalf("%s has %q %d times, so the bug cannot be planted: update its edit", e.file, e.old, n)
+		}
+		replace[path] = filepath.Join(dir, filepath.Base(path))
+		must(os.WriteFile(replace[path], []byte(strings.Replace(string(source), e.old, e.new, 1)), 0o600))
+	}
+	data, err := json.Marshal(struct{ Replace map[string]string }{replace})
+	must(err)
+	file := filepath.Join(dir, "overlay.json")
+	must(os.WriteFile(file, data, 0o600))
+	return file
+}
