@@ -80,19 +80,18 @@ func TestNoPartitionStarves(t *testing.T) {
 	})
 }
 
-// The proportions are those of 30 MB records under a 50 MB budget.
 func TestRecordsNearlyAsLargeAsTheBudget(t *testing.T) {
-	const record, budget = 3_000_000, 5_000_000
+	const record, budget = 30_000_000, 50_000_000
 	inWorld(t, embedded.Options{}, 5, func(w *world) {
-		value := batchtest.JSONValue(w.random, record)
+		value := bytes.Repeat(batchtest.JSONValue(w.random, 1000), record/1000)
 		for _, p := range w.topic.Partitions() {
-			for offset := range int64(3) {
+			for offset := range int64(2) {
 				w.must(p.Append(batchtest.Batch{BaseOffset: offset, Records: []batchtest.Record{{Value: value}}}.Bytes()))
 			}
 			w.upload(p, embedded.UploadOptions{})
 		}
 		got, peak := drainWatchingMemory(w, w.client(polltest.ToEnd, noFallback, consumer.Memory(budget)))
-		if got.Count() != 15 || !bytes.Equal(got[4][2].Value, value) || peak > budget/2+record+record/10 {
+		if got.Count() != 10 || !bytes.Equal(got[4][1].Value, value) || peak > budget/2+record+record/10 {
 			w.Errorf("%d records, with up to %d bytes in use", got.Count(), peak)
 		}
 	})

@@ -24,18 +24,22 @@ func (p *partition) feed(ctx context.Context) {
 	if !p.awaitView(ctx) || !p.settleBounds(ctx) {
 		return
 	}
-	for p.awaitResume(ctx) && p.checkTail(ctx) {
+	for p.awaitResume(ctx) {
+		v := p.locator.View()
+		if !p.checkTail(ctx, v) {
+			return
+		}
 		from, until := p.cursor()
 		if from.Offset >= until {
 			return
 		}
-		v := p.locator.View()
-		err := p.readStorage(ctx, from.Offset, until)
+		err := p.readStorage(ctx, v, from.Offset, until)
 		tail, _ := p.cursor()
 		goOn := true
 		switch {
 		case err == nil || ctx.Err() != nil:
 			return
+		case errors.Is(err, errViewMoved):
 		case !errors.Is(err, locate.ErrNotTiered):
 			goOn = p.recover(ctx, err, v)
 		case p.c.cluster == nil:
@@ -51,7 +55,9 @@ func (p *partition) feed(ctx context.Context) {
 	}
 }
 
-func (p *partition) readStorage(ctx context.Context, from, until int64) error {
+// readStorage reads under v, against which the tail has been checked. Once it is
+// reading, a later view that matters restarts the feed.
+func (p *partition) readStorage(ctx context.Context, v *leader.View, from, until int64) error {
 	setReading := func(reading bool) {
 		p.c.mu.Lock()
 		defer p.c.unlock()
@@ -59,7 +65,7 @@ func (p *partition) readStorage(ctx context.Context, from, until int64) error {
 	}
 	setReading(true)
 	defer setReading(false)
-	if from < p.locator.View().LogStart {
+	if p.locator.View() != v {
 		return errViewMoved
 	}
 	worked := false
@@ -71,7 +77,7 @@ func (p *partition) readStorage(ctx context.Context, from, until int64) error {
 	return err
 }
 
-var errViewMoved = errors.New("the log start moved")
+var errViewMoved = errors.New("there is a newer view")
 
 // readTail reads from the broker's disk until the partition falls behind into
 // the tier, or the broker refuses. It reports whether the feed may go on.
@@ -111,48 +117,12 @@ func (p *partition) readTail(ctx context.Context) bool {
 			last, lastEnd = tail, v.End(p.c.committed)
 		case <-idle:
 			tail, _ := p.cursor()
-			if tail == idleAt && p.passUndeliverable(ctx, tail, until) {
+			if tail == idleAt && tail.Offset >= p.locator.View().LocalStart && p.passUndeliverable(ctx, tail, until) {
 				return true
 			}
 			idleAt = tail
 		}
 	}
-}
-
-// passUndeliverable moves the tail over aborted or empty batches just before the
-// end. franz-go skips them without a word, so no record might ever show that
-// the end was reached.
-func (p *partition) passUndeliverable(ctx context.Context, tail kgo.EpochOffset, until int64) (moved bool) {
-	c, v := p.c, p.locator.View()
-	c.mu.Lock()
-	waiting := len(p.queue) > 0 || c.paused.has(p.key) || len(c.tailPump.waiting) > 0
-	c.unlock()
-	if waiting || tail.Offset < v.LocalStart || tail.Offset >= v.End(c.committed) {
-		return false
-	}
-	reply, err := c.cluster.Fetch(ctx, v, leader.Fetch{Offset: tail.Offset, MaxBytes: 1 << 20, Committed: c.committed})
-	if err != nil {
-		return false
-	}
-	opts := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: tail.Offset, Topic: p.key.Topic, Partition: p.key.Partition}
-	if c.committed {
-		opts.IsolationLevel = kgo.ReadCommitted()
-	}
-	decompressor := c.decompressor
-	if decompressor == nil {
-		decompressor = kgo.DefaultDecompressor()
-	}
-	fetched, next := kgo.ProcessFetchPartition(opts, reply, decompressor, nil)
-	if fetched.Err != nil || len(fetched.Records) > 0 || next < until {
-		return false
-	}
-	c.mu.Lock()
-	defer c.unlock()
-	if p.tail != tail {
-		return false
-	}
-	p.enqueue(ctx, &entry{next: kgo.EpochOffset{Epoch: -1, Offset: until}, skipped: Skipped{ByBroker: until - tail.Offset}})
-	return true
 }
 
 // brokerRefused handles an error from a broker's fetch. Nothing is reset or

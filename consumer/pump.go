@@ -182,6 +182,13 @@ func (pm *pump) reconcile(wanted map[leader.Key]*attachment, pauses pauses, sett
 
 // file hands a poll's results to the attachments that they were fetched for.
 func (pm *pump) file(fetches kgo.Fetches) {
+	// After a truncation kgo fetches on, and puts its error behind those records.
+	fetches.EachError(func(topic string, partition int32, err error) {
+		_, diverged := errors.AsType[*kgo.ErrDataLoss](err)
+		if a := pm.active[leader.Key{Topic: topic, Partition: partition}]; a != nil && diverged {
+			a.end(err)
+		}
+	})
 	for _, fetch := range fetches {
 		for _, topic := range fetch.Topics {
 			for _, part := range topic.Partitions {

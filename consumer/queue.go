@@ -146,6 +146,8 @@ func (p *partition) take(limit int, room *int64, loans *[]*loan) kgo.FetchPartit
 		e.records, e.bytes = e.records[n:], e.bytes-bytes
 
 		last := records[n-1]
+		// A seek or a restart may drop the rest of the entry.
+		c.totals.skipped.add(e.skipped.take(last.Offset + 1 - p.pos.Offset - int64(n)))
 		p.delivered = kgo.EpochOffset{Epoch: last.LeaderEpoch, Offset: last.Offset + 1}
 		p.pos, p.lastTime = p.delivered, last.Timestamp.UnixMilli()
 		if len(e.records) == 0 {

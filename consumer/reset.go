@@ -10,11 +10,10 @@ import (
 	"github.com/ktier/ktier/internal/leader"
 )
 
-// checkTail holds the queue's tail against the latest view, and moves it if it
+// checkTail holds the queue's tail against a view, and moves it if it
 // has left the log. It reports whether the feed may go on.
-func (p *partition) checkTail(ctx context.Context) bool {
+func (p *partition) checkTail(ctx context.Context, v *leader.View) bool {
 	tail, until := p.cursor()
-	v := p.locator.View()
 	if end := v.Lineage.EndOf(tail.Epoch); tail.Epoch >= 0 && tail.Offset > end {
 		return p.truncate(ctx, kgo.EpochOffset{Epoch: v.Lineage.At(end - 1), Offset: end})
 	}

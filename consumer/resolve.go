@@ -156,6 +156,7 @@ func (p *partition) settleBounds(ctx context.Context) bool {
 		return false
 	}
 	p.pos, p.tail = pos, pos
+	p.expected = p.expected || start >= p.locator.View().LogStart
 	for _, e := range p.queue { // errors from the attempts above
 		e.next = pos
 	}

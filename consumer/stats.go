@@ -57,6 +57,17 @@ func (s *Skipped) add(other Skipped) {
 	s.Lost += other.Lost
 }
 
+// take removes n offsets from s and returns them. Which were of which kind is
+// not kept, so the kinds are exact only once all have been taken.
+func (s *Skipped) take(n int64) Skipped {
+	from := func(count *int64) int64 {
+		taken := min(*count, n)
+		*count, n = *count-taken, n-taken
+		return taken
+	}
+	return Skipped{Aborted: from(&s.Aborted), Compacted: from(&s.Compacted), ByBroker: from(&s.ByBroker), Control: from(&s.Control)}
+}
+
 // PartitionStats is one partition's state.
 type PartitionStats struct {
 	Topic     string

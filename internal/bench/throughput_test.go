@@ -9,6 +9,8 @@ import (
 	"encoding/pem"
 	"flag"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -162,6 +164,9 @@ func wanted(name string) bool { return regexp.MustCompile(*readersFlag).MatchStr
 // compare runs the readers in turn, several times over.
 func (r *rig) compare(b *testing.B, w *workload, readers ...named) {
 	syscall.Sync() // or writing the workload back would run beside the readers
+	if w.scale <= 1 {
+		warm(b, r.broker.TierDir)
+	}
 	const idleFor = 4 * time.Second
 	before := cpuOf(b, r.broker.Pid)
 	time.Sleep(idleFor)
@@ -212,4 +217,15 @@ func (r *rig) firstRecords(b *testing.B, w *workload) {
 	}
 	r.report.notes = append(r.report.notes, fmt.Sprintf("First record: %.0f ms after the process starts, %.0f ms after a seek.",
 		1000*median(starts, seconds), 1000*median(seeks, seconds)))
+}
+
+// warm reads a folder into the page cache.
+func warm(b *testing.B, dir string) {
+	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+		if file, err := os.Open(path); err == nil { // the broker may be deleting an earlier workload
+			_, _ = io.Copy(io.Discard, file)
+			must(b, file.Close())
+		}
+		return nil
+	})
 }

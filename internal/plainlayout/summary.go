@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path"
 
+	"github.com/ktier/ktier/internal/objectname"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -54,9 +56,36 @@ func (s Segment) Summarize(ctx context.Context, listed remotereader.Segment) (Su
 			s.Name(), t.lastOffset, remotereader.ErrCorrupt)
 	}
 
+	if t.unvouchedFrom >= 0 {
+		if err := s.checkNoneStarts(ctx, t.unvouchedFrom+1, t.lastOffset); err != nil {
+			return Summary{}, err
+		}
+	}
+
 	listed.EndOffset, listed.MaxTimestamp = t.lastOffset, t.maxTimestamp
 	whole := h.readable && max(h.last.Offset, h.latest.Offset) <= t.lastOffset
 	return Summary{Segment: listed, Whole: whole, lastEpoch: t.lastEpoch}, nil
+}
+
+// checkNoneStarts fails if another segment starts from first to last. A damaged
+// base offset would otherwise stretch this one over that one's records.
+func (s Segment) checkNoneStarts(ctx context.Context, first, last int64) error {
+	folder, _ := path.Split(s.Stem)
+	for page, err := range s.Bucket.List(ctx, remotereader.ListQuery{Prefix: folder, After: folder + objectname.Offset(first)}) {
+		if err != nil {
+			return err
+		}
+		for _, object := range page.Objects {
+			if object.Key >= folder+objectname.Offset(last+1) {
+				return nil
+			}
+			if object.Key > folder+objectname.Offset(first) {
+				return fmt.Errorf("%s: the last batch follows a gap and ends at offset %d, past the start of %s: %w",
+					s.Name(), last, object.Key, remotereader.ErrCorrupt)
+			}
+		}
+	}
+	return nil
 }
 
 // SoleEpoch returns the segment's epochs if its first and last batch have the
@@ -137,10 +166,14 @@ type tail struct {
 	// disputed says that the last batch's offsets, which its CRC does not
 	// cover, are borne out by nothing and contradicted by an index.
 	disputed bool
+
+	// unvouchedFrom is where the gap before such a batch begins, contradicted or
+	// not, and otherwise -1.
+	unvouchedFrom int64
 }
 
 func newTail(h hints, startOffset int64) *tail {
-	return &tail{hints: h, lastOffset: startOffset - 1, maxTimestamp: -1, lastEpoch: -1}
+	return &tail{hints: h, lastOffset: startOffset - 1, maxTimestamp: -1, lastEpoch: -1, unvouchedFrom: -1}
 }
 
 func (t *tail) add(batch recordbatch.Header, pos int64) {
@@ -149,6 +182,9 @@ func (t *tail) add(batch recordbatch.Header, pos int64) {
 	inTimeIndex := h.latest.Offset >= 0 && h.latest.Timestamp == batch.MaxTimestamp && batch.MaxTimestamp > t.maxTimestamp
 	borneOut := batch.BaseOffset == t.lastOffset+1 || batch.LastOffset == h.last.Offset || batch.LastOffset == h.latest.Offset
 	t.disputed = !borneOut && (inOffsetIndex || inTimeIndex)
+	if t.unvouchedFrom = -1; !borneOut {
+		t.unvouchedFrom = t.lastOffset + 1
+	}
 
 	// Older brokers index several batches at once, by the first one's position
 	// and the last one's offset, so the match need not be the first batch seen.
