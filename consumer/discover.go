@@ -314,6 +314,7 @@ func (c *Client) purge(topics []string) {
 		}
 		c.member.abandon(slices.DeleteFunc(c.sortedPartitions(), func(p *partition) bool { return p.key.Topic != topic }))
 		c.dropTopic(topic)
+		delete(c.member.topicIDs, topic)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/remotereader"
 )
 
 // A member ties the subscription state to the embedded client's group. That
@@ -25,12 +26,13 @@ type member struct {
 	stale    offsets             // positions that outlived their partitions in the embedded client
 	inTxn    map[*partition]bool // polled in this transaction
 	tainted  bool                // one of those has been taken away
+	topicIDs map[string]remotereader.UUID
 	finale
 }
 
 func newMember(c *Client) *member {
 	return &member{
-		c: c, constructed: make(chan struct{}), stale: make(offsets),
+		c: c, constructed: make(chan struct{}), stale: make(offsets), topicIDs: make(map[string]remotereader.UUID),
 		pending: make(map[*partition]bool), inTxn: make(map[*partition]bool),
 	}
 }
@@ -96,6 +98,9 @@ func (m *member) take(key leader.Key, offset kgo.Offset, commits, positions offs
 	at, known := positions.get(key)
 	stale, isStale := m.stale.get(key)
 	m.stale.remove(key)
+	if old := m.c.partitions[key]; old != nil && old.seeded && old.want == nil { // kgo is starting it again
+		stale, isStale = old.told, true
+	}
 	want := describe(offset)
 	sought := known && (!isStale || at != stale)
 	if sought {

@@ -148,7 +148,7 @@ func (c *Client) pollable(now time.Time) bool {
 }
 
 func (p *partition) servable(now time.Time) bool {
-	return p.deliverable(now) && !p.yielding && (p.seeded || now.Sub(p.lastRefused) >= seedRetry)
+	return p.deliverable(now) && !p.yielding && now.Sub(p.lastRefused) >= seedRetry
 }
 
 // collect takes records from the queues, serving the partitions in turn. The

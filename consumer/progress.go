@@ -2,11 +2,14 @@ package consumer
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/locate"
 )
 
 // A commitMode says when a poll's records become committable, which is when we
@@ -44,14 +47,14 @@ type progress struct {
 	seeded      bool
 	hideStart   bool // plain kgo would have nothing to commit there
 
-	firstRefused, lastRefused time.Time // seeds that did not take
+	firstRefused, lastRefused time.Time // by sow or admit
 
 	fetchedCommit *kgo.EpochOffset // the group's, at assignment
 
-	// reached is the offset after the last poll. abandoned is the commit that
-	// stood when a poll last went back.
+	// reached is the offset after the last poll or seek that we know of. overruled
+	// is the commit that stood when kgo last reset what it would autocommit.
 	reached   int64
-	abandoned kgo.EpochOffset
+	overruled kgo.EpochOffset
 }
 
 // positions returns the embedded client's position in each partition that it
@@ -119,10 +122,23 @@ func (m *member) admit(p *partition) bool {
 	if len(records) == 0 {
 		return true
 	}
-	if records[0].Offset < p.reached {
-		p.abandoned, _ = offsets(m.c.Client.CommittedOffsets()).get(p.key)
+	if m.recreated(p) {
+		p.lastRefused = time.Now()
+		m.c.notice(p.key.Topic, p.key.Partition, locate.ErrRecreated)
+		return false
 	}
 	return p.seeded || m.sow(p, kgo.EpochOffset{Epoch: -1, Offset: records[0].Offset})
+}
+
+// recreated reports whether p belongs to a later topic of a name that we have
+// polled. kgo refuses to commit that until it is purged, as a regex does itself.
+func (m *member) recreated(p *partition) bool {
+	id := p.view.Partition.TopicID
+	first, seen := m.topicIDs[p.key.Topic]
+	if !seen && !m.c.regex {
+		m.topicIDs[p.key.Topic] = id
+	}
+	return seen && id != first
 }
 
 // advanced notes that the caller is being given p's records up to p.delivered.
@@ -137,16 +153,27 @@ func (m *member) advanced(p *partition) {
 
 // pollStarts makes the previous poll committable.
 func (m *member) pollStarts() {
-	if m.c.mode == commitDefault && len(m.pending) > 0 {
+	if m.c.mode == commitDefault {
 		m.followSeeks()
+		m.overrule(maps.Values(m.c.partitions))
 		m.reportPending()
 	}
 }
 
 // pollEnds makes this poll committable, in the modes where kgo does.
 func (m *member) pollEnds() {
+	if m.c.mode == commitGreedy {
+		m.overrule(maps.Keys(m.pending))
+	}
 	if m.c.mode == commitGreedy || m.c.mode == commitManual {
 		m.reportPending()
+	}
+}
+
+func (m *member) overrule(partitions iter.Seq[*partition]) {
+	committed := offsets(m.c.Client.CommittedOffsets())
+	for p := range partitions {
+		p.overruled, _ = committed.get(p.key)
 	}
 }
 
@@ -212,17 +239,20 @@ func (m *member) followSeek(p *partition) {
 	if !p.seeded {
 		p.start, p.seeded = at, true
 	}
-	p.told = at
+	p.told, p.reached = at, at.Offset
+	m.overrule(slices.Values([]*partition{p}))
 }
 
-// catchUp moves the embedded client's positions up to its commits, unless a seek
-// put them behind. A commit can be ahead of our last report, and committing the
-// positions would then undo it.
+// catchUp moves the embedded client's positions up to the commits made since they
+// were set. Committing the positions would otherwise undo those.
 func (m *member) catchUp() {
 	committed := offsets(m.c.Client.CommittedOffsets())
 	for key, p := range m.c.partitions {
 		commit, ok := committed.get(key)
-		if ok && commit.Offset > p.told.Offset && p.delivered.Offset >= p.reached && commit != p.abandoned {
+		if !ok || !p.told.Less(commit) || commit == p.overruled || p.delivered.Offset < p.reached {
+			continue
+		}
+		if p.unreported || m.c.revoked == nil { // a user's callback gets the poll position, wherever it is
 			m.tell(p, commit)
 		}
 	}

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/realkafka"
+)
+
+const partitions, records = 4, 4000
+
+// A tally counts the lines that members print.
+type tally struct {
+	mu       sync.Mutex
+	times    map[string]int
+	byMember [2]int
+}
+
+type memberOutput struct {
+	*tally
+	member int
+}
+
+// Write is slow until both members have printed, so that they share the work.
+func (o memberOutput) Write(line []byte) (int, error) {
+	o.mu.Lock()
+	o.times[string(line)]++
+	o.byMember[o.member]++
+	alone := o.byMember[1] == 0
+	o.mu.Unlock()
+	if alone {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return len(line), nil
+}
+
+func (t *tally) reached(lines int) func() bool {
+	return func() bool {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		return len(t.times) >= lines
+	}
+}
+
+func TestKIP848OnRealKafka(t *testing.T) {
+	broker := realkafka.Start(t, realkafka.Options{Version: realkafka.V44, Properties: map[string]string{
+		"group.consumer.heartbeat.interval.ms": "200", "group.consumer.min.heartbeat.interval.ms": "200",
+	}})
+	fill(t, broker)
+	printed := &tally{times: make(map[string]int)}
+	ctx, stop := context.WithCancel(t.Context())
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	for member := range 2 {
+		wg.Go(func() {
+			if err := run(ctx, []string{"-brokers", broker.Addr, "-dir", broker.TierDir, "-topic", "in", "-kip-848"}, memberOutput{printed, member}); err != nil {
+				t.Error(err)
+			}
+		})
+		polltest.Eventually(t, "the group has begun", printed.reached(1))
+	}
+	polltest.Eventually(t, "every record is printed", printed.reached(records))
+	if groups, err := broker.Admin().DescribeConsumerGroups(ctx, "printer"); err != nil || len(groups["printer"].Members) != 2 {
+		t.Errorf("the KIP-848 group is %+v, %v", groups, err)
+	}
+	stop()
+	wg.Wait()
+
+	for i := range records {
+		if n := printed.times[fmt.Sprintf("%d %d %060d\n", i%partitions, i/partitions, i)]; n != 1 {
+			t.Fatalf("record %d was printed %d times", i, n)
+		}
+	}
+	if printed.byMember[1] == 0 {
+		t.Error("the second member printed nothing")
+	}
+	commits, err := broker.Admin().FetchOffsets(t.Context(), "printer")
+	for partition := range int32(partitions) {
+		if commit := commits["in"][partition]; err != nil || commit.At != records/partitions || commit.LeaderEpoch != 0 {
+			t.Errorf("partition %d has the commit %+v, %v", partition, commit, err)
+		}
+	}
+}
+
+// fill writes numbered records to the tiered topic "in", and waits until most
+// are in the tier alone.
+func fill(t *testing.T, broker *realkafka.Broker) {
+	broker.CreateTieredTopic(t, "in", partitions, 16<<10)
+	producer, err := kgo.NewClient(append(broker.Opts(), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(4<<10))...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer producer.Close()
+	var input []*kgo.Record
+	for i := range records {
+		input = append(input, &kgo.Record{Topic: "in", Partition: int32(i % partitions), Value: fmt.Appendf(nil, "%060d", i)})
+	}
+	if err := producer.ProduceSync(t.Context(), input...).FirstErr(); err != nil {
+		t.Fatal(err)
+	}
+	for partition := range int32(partitions) {
+		broker.WaitTiered(t, "in", partition, records/partitions/2)
+	}
+}
