@@ -118,7 +118,9 @@ func ReadPlan(path string) (Plan, error) {
 
 func parsePlan(data []byte) (plan Plan, err error) {
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
-	var head struct{ Version int }
+	var head struct {
+		Version int `json:"version"`
+	}
 	if err := json.Unmarshal(data, &head); err != nil {
 		return plan, notAPlan(data, err)
 	}

@@ -70,7 +70,7 @@ var badPlans = map[string]string{
 	planOfRanges(`{"topic": "t", "partition": 0, "from": 0},`):                       "line 2",
 	planOfRanges(`{"topic": "t", "partition": 0, "from": "0"}`):                      "from cannot be this string",
 	planOfRanges(`{"topic": "t", "partition": 0, "from": 1e30}`):                     "from cannot be this number",
-	planOfRanges(`{"topic": "t", "partition": 0, "from": 0, "untill": 5}`):           `"untill"`,
+	planOfRanges(`{"topic": "t", "partition": 0, "from": 0, "unitl": 5}`):            `"unitl"`,
 	planOfRanges(`{"topic": "t", "from": 0}`):                                        `lacks "partition" or "from"`,
 	planOfRanges(`{"topic": "t", "partition": 0, "from": null}`):                     `lacks "partition" or "from"`,
 	planOfRanges(`{"partition": 0, "from": 0}`):                                      "no topic",

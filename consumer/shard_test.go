@@ -17,7 +17,7 @@ import (
 )
 
 func (w *world) newPlan(shards int, opts ...kgo.Opt) (consumer.Plan, error) {
-	return consumer.NewPlan(w.T.Context(), w.reader(), shards, append(w.ClientOpts(), opts...)...)
+	return consumer.NewPlan(w.Context(), w.reader(), shards, append(w.ClientOpts(), opts...)...)
 }
 
 func (w *world) planTopic(shards int, opts ...kgo.Opt) consumer.Plan {

@@ -3,7 +3,6 @@ package cli
 import (
 	"encoding/base64"
 	"encoding/binary"
-	"math/bits"
 	"slices"
 	"strconv"
 	"unicode/utf8"
@@ -76,30 +75,36 @@ var escapes = func() (table [256]uint64) {
 	return table
 }()
 
-// appendEscaped copies eight bytes at a time, and keeps those before the first
-// that needs an escape.
+// appendEscaped copies eight plain bytes at a time. It takes others through the
+// table with no branch, since values that are themselves JSON are full of quotes.
 func appendEscaped(b, text []byte) []byte {
 	n := len(b)
 	b = slices.Grow(b, 6*len(text)+8)
 	b = b[:cap(b)]
-	for len(text) > 0 {
-		if len(text) >= 8 {
-			word := binary.LittleEndian.Uint64(text)
+	put := func(c byte) {
+		binary.LittleEndian.PutUint64(b[n:n+8:n+8], escapes[c])
+		n += int(escapes[c] >> 56)
+	}
+	for ; len(text) >= 8; text = text[8:] {
+		// A borrow sets the high bit of a control character, a quote or a backslash.
+		word := binary.LittleEndian.Uint64(text)
+		borrows := (word - ' '*eachByte) | (word ^ '"'*eachByte - eachByte) | (word ^ '\\'*eachByte - eachByte)
+		if borrows&^word&(0x80*eachByte) == 0 {
 			binary.LittleEndian.PutUint64(b[n:], word)
-			// A byte's high bit is set by a borrow if the byte is below a space, a
-			// quote or a backslash. Only the lowest such bit can be trusted.
-			borrows := (word - ' '*eachByte) | (word ^ '"'*eachByte - eachByte) | (word ^ '\\'*eachByte - eachByte)
-			special := borrows &^ word & (0x80 * eachByte)
-			if special == 0 {
-				n, text = n+8, text[8:]
-				continue
-			}
-			plain := bits.TrailingZeros64(special) / 8
-			n, text = n+plain, text[plain:]
+			n += 8
+			continue
 		}
-		escape := escapes[text[0]]
-		binary.LittleEndian.PutUint64(b[n:], escape)
-		n, text = n+int(escape>>56), text[1:]
+		put(text[0])
+		put(text[1])
+		put(text[2])
+		put(text[3])
+		put(text[4])
+		put(text[5])
+		put(text[6])
+		put(text[7])
+	}
+	for _, c := range text {
+		put(c)
 	}
 	return b[:n]
 }
