@@ -74,7 +74,7 @@ func (p *partition) chooseStart() kgo.Offset {
 		p.next = 0 // the bucket does not know the log start
 	case p.Group || p.oneIn(2) || p.Bulk > 0 && !p.oneIn(10):
 	case p.oneIn(2):
-		p.next = p.between(p.start(), p.readableEnd(p.Committed))
+		p.next = p.chooseOffset(p.start())
 		start = start.At(p.next)
 	default:
 		millis := p.between(firstMillis, p.clock+20)
@@ -82,6 +82,15 @@ func (p *partition) chooseStart() kgo.Offset {
 	}
 	p.note("p%d: start at %v, which is %d", p.index, start, p.next)
 	return start
+}
+
+// chooseOffset often lands in a damaged batch, or just before it.
+func (p *partition) chooseOffset(low int64) int64 {
+	high := p.readableEnd(p.Committed)
+	if b := p.damaged; b != nil && b.first >= low && b.last < high && p.oneIn(2) {
+		return p.between(max(b.first-1, low), b.last)
+	}
+	return p.between(low, high)
 }
 
 func (w *world) chooseEnd() {
@@ -143,7 +152,7 @@ func (p *partition) seek(c *client) {
 	if p.Locator != byBucket && p.oneIn(8) {
 		low = 0
 	}
-	to := kgo.EpochOffset{Epoch: -1, Offset: p.between(low, p.readableEnd(p.Committed))}
+	to := kgo.EpochOffset{Epoch: -1, Offset: p.chooseOffset(low)}
 	var anchor *batch
 	if live := p.live(); to.Offset > p.start() && p.oneIn(2) {
 		if b := live.batches[live.search(to.Offset-1)]; b.first < to.Offset {

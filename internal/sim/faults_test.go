@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"math/bits"
 	"slices"
 	"strings"
 	"sync"
@@ -176,7 +177,14 @@ func (p *partition) aimAtBatch(s *segment, f *flip) bool {
 	b := s.batches[i]
 	at := pick(p.dice, atBaseOffset+7, atBaseOffset+7, atLength+3, atLeaderEpoch+3, atAttributes+1, atAttributes+1,
 		atLastDelta+3, atProducerID+7, p.Int64N(headerSize), p.Int64N(headerSize), p.Int64N(b.size), p.Int64N(b.size))
-	f.at, f.mask = at, 1<<p.IntN(pick(p.dice, 3, 6, 8))
+	f.mask = 1 << p.IntN(pick(p.dice, 3, 6, 8))
+	switch delta := byte(b.last - b.first); {
+	case b.marker != undecided && p.oneIn(2):
+		at, f.mask = atAttributes+1, 1<<5 // the marker looks like data
+	case int64(len(b.records())) <= b.last-b.first && delta > 0 && p.oneIn(2):
+		at, f.mask = atLastDelta+3, 1<<(bits.Len8(delta)-1) // the batch seems to end sooner
+	}
+	f.at, p.damaged = at, b
 	for _, before := range s.batches[:i] {
 		f.at += before.size
 	}

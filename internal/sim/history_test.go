@@ -19,6 +19,7 @@ type partition struct {
 	index    int32
 	broker   *embedded.Partition
 	segments []*segment // not yet deleted
+	damaged  *batch     // the last that a flip was aimed at
 	written  int64      // bytes
 	offline  bool
 }

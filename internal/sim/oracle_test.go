@@ -146,19 +146,24 @@ func (p *partition) checkError(err error) {
 
 func (p *partition) checkDataLoss(loss *kgo.ErrDataLoss) {
 	to := loss.ResetTo
-	i := slices.IndexFunc(p.branches, func(br *branch) bool { return br != p.live() && br.cut == to })
+	var cut *branch // the newest that was cut there
+	for _, br := range p.branches[:len(p.branches)-1] {
+		if br.cut == to {
+			cut = br
+		}
+	}
 	switch {
 	case len(p.branches) == 1:
 		p.failf("p%d: ErrDataLoss with no unclean election", p.index)
-	case i < 0 && to > p.start():
+	case cut == nil && to > p.start():
 		p.failf("p%d: ErrDataLoss resets to %d, where the log was never cut", p.index, to)
 	case p.anchor != nil && p.live().has(p.anchor) && to < p.next:
 		p.failf("p%d: ErrDataLoss resets to %d, but the log is whole up to %d", p.index, to, p.next)
 	}
 	p.skipToInAny(to)
 	var anchor *batch
-	if i >= 0 && to > p.start() {
-		anchor = p.branches[i].batches[p.branches[i].search(to-1)]
+	if cut != nil && to > p.start() {
+		anchor = cut.batches[cut.search(to-1)]
 	}
 	p.moveTo(to, anchor)
 	p.origin -= loss.ConsumedTo - to

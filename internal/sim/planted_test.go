@@ -80,7 +80,8 @@ func TestPlantedBugs(t *testing.T) {
 				t.Fatalf("no seed failed:\n%s", out)
 			}
 			t.Logf("%.200s", found[0])
-			if out, err := exec.CommandContext(t.Context(), os.Args[0], "-test.run", "TestSimulation", "-seeds", "1", "-seed", string(found[1])).CombinedOutput(); err != nil {
+			args = []string{"-test.run", "TestSimulation", "-test.count", "5", "-seeds", "1", "-seed", string(found[1])}
+			if out, err := exec.CommandContext(t.Context(), os.Args[0], args...).CombinedOutput(); err != nil {
 				t.Fatalf("that seed fails without the bug too:\n%s", out)
 			}
 		})

@@ -147,7 +147,9 @@ func (w *world) writePast() {
 		w.tierMoved = w.tierMoved || p.broker.State().TieredEnd > p.readableEnd(w.Committed)
 	}
 	for range w.IntN(4) {
-		w.injectFault()
+		if w.injectFault(); w.Flips {
+			pick(w.dice, w.partitions...).flipBit()
+		}
 	}
 }
 
