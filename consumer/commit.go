@@ -102,6 +102,49 @@ func (c *Client) CommitMarkedOffsets(ctx context.Context) error {
 	return c.commit(ctx, c.MarkedOffsets())
 }
 
+// CommitRecords is kgo's.
+func (c *Client) CommitRecords(ctx context.Context, records ...*kgo.Record) error {
+	after := make(offsets)
+	for _, r := range records {
+		next := kgo.EpochOffset{Epoch: r.LeaderEpoch, Offset: r.Offset + 1}
+		if at, ok := after[r.Topic][r.Partition]; !ok || at.Less(next) {
+			after.set(r.Topic, r.Partition, next)
+		}
+	}
+	return c.commit(ctx, after)
+}
+
+// CommitOffsets is kgo's.
+func (c *Client) CommitOffsets(ctx context.Context, positions map[string]map[int32]kgo.EpochOffset,
+	onDone func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error),
+) {
+	c.reinstate(positions)
+	c.Client.CommitOffsets(ctx, positions, onDone)
+}
+
+// CommitOffsetsSync is kgo's.
+func (c *Client) CommitOffsetsSync(ctx context.Context, positions map[string]map[int32]kgo.EpochOffset,
+	onDone func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error),
+) {
+	c.reinstate(positions)
+	c.Client.CommitOffsetsSync(ctx, positions, onDone)
+}
+
+// reinstate lets an overruled commit count again if it is being repeated.
+func (c *Client) reinstate(positions offsets) {
+	if c.member == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	c.member.followSeeks()
+	for key, p := range c.partitions {
+		if at, ok := positions.get(key); ok && at == p.overruled {
+			p.overruled = kgo.EpochOffset{}
+		}
+	}
+}
+
 func (c *Client) commit(ctx context.Context, positions offsets) (failure error) {
 	c.CommitOffsetsSync(ctx, positions, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, err error) {
 		failure = commitError(resp, err)

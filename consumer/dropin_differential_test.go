@@ -37,8 +37,9 @@ type dropinPlayer struct {
 	began  time.Time
 
 	cl     dropinClient
-	next   map[int32]int // index in want
-	polled []*kgo.Record // since the last assignment
+	next   map[int32]int             // index in want
+	ahead  map[int32]kgo.EpochOffset // committed by hand since the partition last moved
+	polled []*kgo.Record             // since the last assignment
 }
 
 func TestDropinDifferential(t *testing.T) {
@@ -121,6 +122,7 @@ func (p *dropinPlayer) take(partition int32, n int) {
 	got := polltest.Take(p.t, p.cl, n)
 	polltest.Equal(p.t, polltest.Records{partition: p.want[partition][p.next[partition]:][:n]}, got)
 	p.next[partition] += n
+	delete(p.ahead, partition)
 	p.polled = append(p.polled, got[partition]...)
 }
 
@@ -177,7 +179,17 @@ func (p *dropinPlayer) commit() string {
 	records, offsets := p.recent()
 	done := make(chan error, 1)
 	onDone := func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, _ *kmsg.OffsetCommitResponse, err error) { done <- err }
-	switch p.random.IntN(5) {
+	way := p.random.IntN(5)
+	if way == 0 {
+		offsets = p.cl.UncommittedOffsets()
+	}
+	for partition, commit := range offsets["in"] {
+		if ahead, ok := p.ahead[partition]; ok && commit.Less(ahead) && (p.mode == "default" || p.mode == "greedy") {
+			return p.poll() // see Client.CommitOffsets in docs/franz-go.md
+		}
+	}
+	maps.Copy(p.ahead, offsets["in"])
+	switch way {
 	case 0:
 		return fmt.Sprint("CommitUncommittedOffsets ", p.cl.CommitUncommittedOffsets(ctx))
 	case 1:
@@ -204,7 +216,7 @@ func (p *dropinPlayer) seek() string {
 }
 
 func (p *dropinPlayer) resume() {
-	p.polled, p.next = nil, make(map[int32]int)
+	p.polled, p.next, p.ahead = nil, make(map[int32]int), make(map[int32]kgo.EpochOffset)
 	for partition, commit := range p.commits("g") {
 		p.moveTo(partition, commit.Offset)
 	}

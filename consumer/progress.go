@@ -254,6 +254,9 @@ func (m *member) catchUp() {
 		}
 		if p.unreported || m.c.revoked == nil { // a user's callback gets the poll position, wherever it is
 			m.tell(p, commit)
+			if m.c.mode == commitDefault { // the next poll reports the position again
+				p.unreported, m.pending[p] = true, true
+			}
 		}
 	}
 }
