@@ -160,7 +160,9 @@ func (p *partition) checkDataLoss(loss *kgo.ErrDataLoss) {
 	case p.anchor != nil && p.live().has(p.anchor) && to < p.next:
 		p.failf("p%d: ErrDataLoss resets to %d, but the log is whole up to %d", p.index, to, p.next)
 	}
-	p.skipToInAny(to)
+	if p.skipToInAny(to); p.Group && to > p.next {
+		return // the next owner starts from the commit
+	}
 	var anchor *batch
 	if cut != nil && to > p.start() {
 		anchor = cut.batches[cut.search(to-1)]
@@ -200,7 +202,11 @@ func (w *world) checkStats(stats consumer.Stats) {
 	}
 	// The other modes of KIP-1248 make the broker send records of its own accord.
 	honest := w.KIP1248 <= embedded.KIP1248On || w.KIP1248 >= embedded.KIP1248StaleLocation
-	if remote, local := w.cluster.TieredBytesServed(); !w.faulty() && !w.tierMoved && honest && remote+local > 0 {
+	remote, local := w.cluster.TieredBytesServed()
+	if (w.Locator == byListing || w.CutMetadata) && (w.Stuck || w.Overlaps || w.Unclean) {
+		local = 0 // a listing looks past only a few segments for what the broker has on disk
+	}
+	if !w.faulty() && !w.tierMoved && honest && remote+local > 0 {
 		w.failf("storage is healthy, but brokers served %d remote and %d local tiered bytes", remote, local)
 	}
 	if w.Group || w.uncountable {
