@@ -38,20 +38,8 @@ func NewPlan(ctx context.Context, reader remotereader.RemoteStorageReader, shard
 	if shards < 1 || shards > maxShards {
 		return Plan{}, fmt.Errorf("a plan has from 1 to %d shards, not %d", maxShards, shards)
 	}
-	c, err := configure(reader, opts)
+	c, err := newPlanner("consumer.NewPlan", reader, opts)
 	if err != nil {
-		return Plan{}, err
-	}
-	switch {
-	case c.member != nil || c.cfg.hasRanges:
-		return Plan{}, errors.New("consumer.NewPlan cannot be used with kgo.ConsumerGroup or consumer.ConsumeRanges")
-	case len(c.topics) == 0 && len(c.pinned) == 0:
-		return Plan{}, errors.New("consumer.NewPlan needs kgo.ConsumeTopics or kgo.ConsumePartitions")
-	case c.cfg.until == nil:
-		c.cfg.until = new(kgo.NewOffset().AtEnd())
-	}
-	c.cfg.policy = fallback.Off() // or a search by time could go to a broker
-	if err := c.connect(opts, kgo.NewClient); err != nil {
 		return Plan{}, err
 	}
 	defer c.Close()
@@ -78,6 +66,24 @@ func NewPlan(ctx context.Context, reader remotereader.RemoteStorageReader, shard
 		return Plan{}, err
 	}
 	return Plan{Version: planVersion, Shards: divide(slices.Concat(stretches...), shards)}, nil
+}
+
+// newPlanner returns a client that is connected but consumes nothing.
+func newPlanner(caller string, reader remotereader.RemoteStorageReader, opts []kgo.Opt) (*Client, error) {
+	c, err := configure(reader, opts)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case c.member != nil || c.cfg.hasRanges:
+		return nil, errors.New(caller + " cannot be used with kgo.ConsumerGroup or consumer.ConsumeRanges")
+	case len(c.topics) == 0 && len(c.pinned) == 0:
+		return nil, errors.New(caller + " needs kgo.ConsumeTopics or kgo.ConsumePartitions")
+	case c.cfg.until == nil:
+		c.cfg.until = new(kgo.NewOffset().AtEnd())
+	}
+	c.cfg.policy = fallback.Off() // or a search by time could go to a broker
+	return c, c.connect(opts, kgo.NewClient)
 }
 
 // planStarts returns where each partition to be planned begins.
@@ -117,22 +123,14 @@ func (s stretch) bytes() float64 { return float64(s.until-s.from) * s.bytesEach 
 
 // weigh returns stretches that cover a partition from start to its bound.
 func (c *Client) weigh(ctx context.Context, locator *locate.Partition, start place) ([]stretch, error) {
-	if !start.isPlace() {
-		return nil, errors.New("a plan cannot start at AtCommitted or RewindOffset")
-	}
 	v, err := firstView(ctx, locator)
 	if err != nil {
 		return nil, err
 	}
-	from, err := c.resolve(ctx, locator, start)
+	from, until, err := c.planBounds(ctx, locator, start)
 	if err != nil {
 		return nil, err
 	}
-	until, err := c.endOf(ctx, locator)
-	if err != nil {
-		return nil, err
-	}
-	from, until = max(from, v.LogStart), min(until, v.End(c.committed))
 
 	var stretches []stretch
 	var tieredBytes, tieredOffsets float64
@@ -158,6 +156,19 @@ func (c *Client) weigh(ctx context.Context, locator *locate.Partition, start pla
 		stretches, from = append(stretches, s), s.until
 	}
 	return stretches, nil
+}
+
+// planBounds returns the offsets from start to the bound that are in the log.
+func (c *Client) planBounds(ctx context.Context, locator *locate.Partition, start place) (from, until int64, err error) {
+	if !start.isPlace() {
+		return 0, 0, errors.New("a plan cannot start at AtCommitted or RewindOffset")
+	}
+	if from, err = c.resolve(ctx, locator, start); err != nil {
+		return 0, 0, err
+	}
+	until, err = c.endOf(ctx, locator)
+	v := locator.View()
+	return max(from, v.LogStart), min(until, v.End(c.committed)), err
 }
 
 func firstView(ctx context.Context, locator *locate.Partition) (*leader.View, error) {

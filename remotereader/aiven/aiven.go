@@ -18,6 +18,7 @@ import (
 	"maps"
 
 	"github.com/ktier/ktier/internal/objectname"
+	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -110,6 +111,7 @@ func (r *Reader) loadManifest(ctx context.Context, segment remotereader.Segment)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s%s: %w", stems[0], objectname.Manifest, err)
 	}
+	transforms.Tell(ctx, transforms.Set{Zstd: m.Compression, KeyID: m.Encryption.keyID()})
 	return m, stems, nil
 }
 

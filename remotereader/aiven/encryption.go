@@ -40,6 +40,16 @@ type encryption struct {
 	AAD     []byte `json:"aad"`
 }
 
+// keyID is empty if there is no encryption, or it names no key.
+func (e *encryption) keyID() string {
+	if e != nil {
+		if id, _, ok := strings.Cut(e.DataKey, ":"); ok {
+			return id
+		}
+	}
+	return ""
+}
+
 func (e *encryption) unwrap(keys map[string]*rsa.PrivateKey) (*dataKey, error) {
 	if e.DataKey == "" || len(e.AAD) == 0 {
 		return nil, corrupt("manifest lacks the dataKey or aad of its encryption")

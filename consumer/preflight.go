@@ -1,0 +1,182 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A Report is what [Check] found.
+type Report struct {
+	// Problems are why the run would lean on the brokers, or stop. There is one
+	// for each fix, and none if all is well.
+	Problems []Problem `json:"problems"`
+
+	Partitions []PartitionReport `json:"partitions"`
+
+	// Requests and Duration are those of reading the bucket's part, scaled up
+	// from a short sample on this machine. They are 0 if none could be read.
+	Requests int64         `json:"requests"`
+	Duration time.Duration `json:"duration_ns"`
+}
+
+// A PartitionReport covers the offsets [From, Until) of one partition.
+type PartitionReport struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+
+	// The bucket serves [From, TierEnd) apart from Holes, each of which is a
+	// first offset and the one after the last. Only a broker has the rest.
+	From    int64      `json:"from"`
+	TierEnd int64      `json:"tier_end"`
+	Until   int64      `json:"until"`
+	Holes   [][2]int64 `json:"holes"`
+
+	// StorageBytes is the size of Kafka's log, before any plugin's compression.
+	// BrokerBytes, for the offsets from TierEnd on, is always an estimate.
+	StorageBytes int64 `json:"storage_bytes"`
+	BrokerBytes  int64 `json:"broker_bytes"`
+
+	// Estimated means that the segments had to be found by listing, and were too
+	// many to describe. StorageBytes is then scaled up, and a hole can be missed.
+	Estimated bool `json:"estimated"`
+
+	// Locator is as in [PartitionStats].
+	Locator string `json:"locator"`
+
+	// Retention is "overtakes" if the topic's retention may delete records
+	// before the run reaches them, "safe" if not, or "unknown".
+	Retention string `json:"retention"`
+}
+
+// A Problem is a fault, as first met, and its fix.
+type Problem struct {
+	// Kind is "acl", "credentials", "region", "key", "not-tiered", "hole", or
+	// one of the reasons of package fallback.
+	Kind   string `json:"kind"`
+	Detail string `json:"detail"`
+	Fix    string `json:"fix"`
+
+	// Partitions is how many have it, or 0 if it concerns none in particular.
+	Partitions int `json:"partitions"`
+}
+
+// Err returns the problems as one error, or nil if there are none.
+func (r Report) Err() error {
+	var errs []error
+	for _, p := range r.Problems {
+		errs = append(errs, fmt.Errorf("%s; %s", p.Detail, p.Fix))
+	}
+	return errors.Join(errs...)
+}
+
+// Check says whether a client with these options could read the tier without
+// leaning on the brokers, and at what cost. The options are those of [NewPlan].
+// Faults are in the report, and [Report.Err] returns them; an error from Check
+// itself means that it could not look.
+//
+// It opens a sample of the segments, reads records for at most two seconds, and
+// sends no broker a fetch of a tiered offset. So it does not use KIP-1248.
+func Check(ctx context.Context, reader remotereader.RemoteStorageReader, opts ...kgo.Opt) (Report, error) {
+	c, err := newPlanner("consumer.Check", reader, opts)
+	if err != nil {
+		return Report{}, err
+	}
+	defer c.Close()
+	report := Report{Problems: []Problem{}, Partitions: []PartitionReport{}}
+	starts, err := c.planStarts(ctx)
+	if problem, ok := diagnose(err); ok && ctx.Err() == nil {
+		report.Problems = append(report.Problems, problem)
+		return report, nil
+	} else if err != nil {
+		return Report{}, err
+	}
+
+	f := &preflight{c: c, reader: reader, requests: semaphore.NewWeighted(probesAtOnce)}
+	for _, key := range slices.SortedFunc(maps.Keys(starts), compareKeys) {
+		// All stay open to the end, so that they share what is read of the metadata topic.
+		locator := c.finder.Track(key)
+		defer locator.Close()
+		f.surveys = append(f.surveys, &survey{preflight: f, locator: locator, start: starts[key], PartitionReport: PartitionReport{
+			Topic: key.Topic, Partition: key.Partition, Holes: [][2]int64{}, Retention: retentionUnknown,
+		}})
+	}
+	var wg sync.WaitGroup
+	for _, s := range f.surveys {
+		wg.Go(func() { s.note(s.run(ctx)) })
+	}
+	configs := f.describeTopics(ctx)
+	wg.Wait()
+	speed := f.measure(ctx)
+	if err := ctx.Err(); err != nil {
+		return Report{}, err
+	}
+	return report, f.conclude(&report, configs, speed)
+}
+
+// A preflight is one call of Check.
+type preflight struct {
+	c       *Client
+	reader  remotereader.RemoteStorageReader
+	surveys []*survey
+
+	requests    *semaphore.Weighted
+	probedBytes atomic.Int64
+	tailSamples atomic.Int64
+}
+
+// share divides a total among the partitions.
+func (f *preflight) share(total, least, most int) int {
+	return min(max(total/len(f.surveys), least), most)
+}
+
+func (f *preflight) conclude(report *Report, configs map[string]topicConfig, speed speed) error {
+	var bytes, offsets, perOffset, weighed float64
+	for _, s := range f.surveys {
+		if s.failure != nil {
+			return fmt.Errorf("checking %s-%d: %w", s.Topic, s.Partition, s.failure)
+		}
+		bytes, offsets = bytes+float64(s.StorageBytes), offsets+float64(s.Until-s.From)
+		if s.bytesEach > 0 {
+			perOffset, weighed = perOffset+s.bytesEach, weighed+1
+		}
+	}
+	if speed.bytesPerSecond > 0 {
+		report.Requests = int64(bytes*speed.requestsPerByte + 0.5)
+		report.Duration = time.Duration(bytes / speed.bytesPerSecond * float64(time.Second))
+	}
+	now := time.Now()
+	for _, s := range f.surveys {
+		if s.bytesEach == 0 && weighed > 0 {
+			s.bytesEach = perOffset / weighed
+		}
+		s.BrokerBytes = int64(float64(s.Until-s.TierEnd) * s.bytesEach)
+		if config, ok := configs[s.Topic]; ok && speed.bytesPerSecond > 0 && s.locator.View() != nil {
+			s.Retention = config.verdict(s.marks, s.bytesAfter(), now, func(read float64) float64 {
+				return min(read*float64(len(f.surveys)), bytes) / speed.bytesPerSecond // partitions share the speed
+			})
+		}
+		report.Partitions = append(report.Partitions, s.PartitionReport)
+		for _, p := range s.problems {
+			i := slices.IndexFunc(report.Problems, p.sameFix)
+			if i < 0 {
+				i, report.Problems = len(report.Problems), append(report.Problems, p)
+			}
+			report.Problems[i].Partitions++
+		}
+	}
+	if len(report.Problems) == 0 && bytes == 0 && offsets > 0 {
+		report.Problems = append(report.Problems, notTiered(configs))
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/internal/iostats"
+	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/pipeline"
+	"github.com/ktier/ktier/remotereader"
+)
+
+const (
+	sampleTime       = 2 * time.Second
+	samplePartitions = 16
+	describePatience = 5 * time.Second
+
+	retentionUnknown, retentionSafe, retentionOvertakes = "unknown", "safe", "overtakes"
+)
+
+type speed struct{ bytesPerSecond, requestsPerByte float64 }
+
+// measure reads the start of some healthy partitions, as the run would.
+func (f *preflight) measure(ctx context.Context) speed {
+	var counters iostats.Counters
+	var read, delivered atomic.Int64
+	ctx, cancel := context.WithTimeout(iostats.With(ctx, &counters), sampleTime)
+	defer cancel()
+	f.c.engine.Reader = meteredReader{f.reader, &read}
+
+	healthy := slices.DeleteFunc(slices.Clone(f.surveys), func(s *survey) bool {
+		return len(s.marks) == 0 || len(s.problems) > 0 || s.failure != nil
+	})
+	began := time.Now()
+	var wg sync.WaitGroup
+	for _, s := range healthy[:min(len(healthy), samplePartitions)] {
+		wg.Go(func() {
+			next := s.From
+			err := f.c.engine.Read(ctx, s.locator, s.From, s.TierEnd, func(chunk *pipeline.Chunk) {
+				next = chunk.Next
+				delivered.Add(int64(mark{chunk.Location.Segment, chunk.From, chunk.Next}.bytes()))
+				chunk.Discard()
+			})
+			if err != nil && ctx.Err() == nil && !errors.Is(err, locate.ErrNotTiered) {
+				s.note(storageError(s.Topic, s.Partition, next, err))
+			}
+		})
+	}
+	wg.Wait()
+	if read.Load() == 0 {
+		return speed{}
+	}
+	return speed{
+		bytesPerSecond:  float64(delivered.Load()) / max(time.Since(began), time.Microsecond).Seconds(),
+		requestsPerByte: float64(counters.Requests.Load()) / float64(read.Load()),
+	}
+}
+
+// A meteredReader counts the bytes of log that are asked for, which run ahead of
+// those delivered.
+type meteredReader struct {
+	remotereader.RemoteStorageReader
+	bytes *atomic.Int64
+}
+
+type meteredSegment struct {
+	remotereader.SegmentReader
+	bytes *atomic.Int64
+}
+
+func (r meteredReader) Open(ctx context.Context, segment remotereader.Segment) (remotereader.SegmentReader, error) {
+	opened, err := r.RemoteStorageReader.Open(ctx, segment)
+	return meteredSegment{opened, r.bytes}, err
+}
+
+func (s meteredSegment) ReadLog(ctx context.Context, p []byte, pos int64) error {
+	s.bytes.Add(int64(len(p)))
+	return s.SegmentReader.ReadLog(ctx, p, pos)
+}
+
+type topicConfig map[string]string
+
+// describeTopics leaves out a topic whose settings cannot be read, or do not
+// govern the bucket.
+func (f *preflight) describeTopics(ctx context.Context) map[string]topicConfig {
+	if _, sidecar := f.reader.(remotereader.Sidecar); sidecar || f.c.cluster == nil {
+		return nil
+	}
+	req := kmsg.NewPtrDescribeConfigsRequest()
+	for i, s := range f.surveys {
+		if i == 0 || s.Topic != f.surveys[i-1].Topic {
+			req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: s.Topic})
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, describePatience)
+	defer cancel()
+	resp, err := req.RequestWith(ctx, f.c.Client)
+	if err != nil {
+		return nil
+	}
+	configs := make(map[string]topicConfig)
+	for _, topic := range resp.Resources {
+		if topic.ErrorCode != 0 {
+			continue
+		}
+		configs[topic.ResourceName] = make(topicConfig)
+		for _, c := range topic.Configs {
+			if c.Value != nil {
+				configs[topic.ResourceName][c.Name] = *c.Value
+			}
+		}
+	}
+	return configs
+}
+
+// verdict says whether a segment would be deleted before it has been read. after
+// is the size of the log that follows the marks, and seconds gives the time that
+// it takes to read so many of the partition's bytes.
+func (c topicConfig) verdict(marks []mark, after float64, now time.Time, seconds func(bytes float64) float64) string {
+	millis, errMillis := strconv.ParseFloat(c["retention.ms"], 64)
+	limit, errLimit := strconv.ParseFloat(c["retention.bytes"], 64)
+	switch policy, ok := c["cleanup.policy"]; {
+	case ok && !strings.Contains(policy, "delete"):
+		return retentionSafe
+	case errMillis != nil || errLimit != nil || len(marks) == 0:
+		return retentionUnknown
+	}
+	age := func(m mark) float64 { return float64(now.UnixMilli()-m.segment.MaxTimestamp) / 1000 }
+	for _, m := range marks {
+		after += m.bytes()
+	}
+	// Producers are taken to go on at their mean rate since the first segment.
+	inflow, read := (after-marks[0].bytes())/max(age(marks[0]), 1), 0.0
+	for _, m := range marks {
+		read, after = read+m.bytes(), after-m.bytes()
+		// Kafka deletes a segment once the log would be large enough without it.
+		wait := seconds(read)
+		if millis >= 0 && m.segment.MaxTimestamp >= 0 && age(m)+wait > millis/1000 || limit >= 0 && after+inflow*wait >= limit {
+			return retentionOvertakes
+		}
+	}
+	return retentionSafe
+}

@@ -1,0 +1,85 @@
+package consumer
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/remotereader"
+)
+
+const fixPlace = "check the bucket, the key prefix and the layout against the brokers' settings"
+
+// wrongRegion matches the S3 store's words, as this package links no cloud SDK.
+var wrongRegion = regexp.MustCompile(`is in region ([\w-]+), not`)
+
+func (p Problem) sameFix(other Problem) bool { return p.Fix == other.Fix }
+
+// diagnose names the fix for a refusal by a broker, or a failure of storage.
+func diagnose(err error) (Problem, bool) {
+	if errors.Is(err, kerr.TopicAuthorizationFailed) {
+		return Problem{Kind: "acl", Detail: err.Error(), Fix: "allow this principal to Read the topic (kafka-acls.sh --add --operation Read --topic ...)"}, true
+	}
+	if _, ok := errors.AsType[*StorageError](err); !ok && !errors.Is(err, locate.ErrBucket) {
+		return Problem{}, false
+	}
+	reason := reasonFor(err)
+	if errors.Is(err, locate.ErrBucket) && reason == fallback.Unavailable && !errors.Is(err, remotereader.ErrUnavailable) {
+		reason = fallback.Missing // the bucket answered, and lacks the topic
+	}
+	p := Problem{Kind: string(reason), Detail: err.Error()}
+	switch region := wrongRegion.FindStringSubmatch(p.Detail); {
+	case region != nil:
+		p.Kind, p.Fix = "region", fmt.Sprintf("use the region %s (?region=%[1]s in the storage URL)", region[1])
+	case reason == fallback.Denied:
+		p.Kind, p.Fix = "credentials", "use credentials that may get and list objects under the prefix; to those that may not list, S3 also denies a wrong prefix"
+	case reason == fallback.Expired:
+		p.Kind, p.Fix = "credentials", "renew the credentials, from a source that lasts for the whole run"
+	case reason == fallback.Missing || reason == fallback.Unlocated:
+		p.Fix = fixPlace + ", and that no lifecycle rule deletes segments"
+	case reason == fallback.Archived:
+		p.Fix = "restore the objects from their archive storage class"
+	case reason == fallback.Throttled:
+		p.Fix = "cap the rate from storage, or wait until the bucket is less busy"
+	case reason == fallback.Corrupt:
+		p.Fix = "restore the object from an earlier version or a copy; 'ktier verify --no-broker' finds any others"
+	case reason == fallback.Unsupported:
+		p.Fix = "check the layout; if it is right, only a broker can read these segments"
+	case reason == fallback.Undecided:
+		p.Fix = "read through a cluster that has the transaction's marker, or at read_uncommitted"
+	default:
+		p.Fix = "check the endpoint, and the network between this machine and the bucket"
+	}
+	return p, true
+}
+
+func holeProblem(r PartitionReport, nothingElse bool) Problem {
+	p := Problem{
+		Kind:   "hole",
+		Detail: fmt.Sprintf("offsets %d to %d of %s-%d are in no segment that could be found, and on no leader's disk", r.Holes[0][0], r.Holes[0][1]-1, r.Topic, r.Partition),
+		Fix:    "restore the segments, or read the ranges on either side of each hole",
+	}
+	if nothingElse {
+		p.Kind, p.Fix = string(fallback.Unlocated), fixPlace
+	}
+	return p
+}
+
+func notTiered(configs map[string]topicConfig) Problem {
+	p := Problem{
+		Kind: "not-tiered", Detail: "none of the offsets is in the bucket, so the brokers would serve them all",
+		Fix: "check that the topic has remote.storage.enable=true and a closed segment, then " + fixPlace,
+	}
+	for _, topic := range slices.Sorted(maps.Keys(configs)) {
+		if configs[topic]["remote.storage.enable"] == "false" {
+			p.Fix = fmt.Sprintf("tiering is off: set remote.storage.enable=true on topic %q, and wait for the uploads", topic)
+		}
+	}
+	return p
+}

@@ -1,0 +1,254 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/transforms"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// What one Check may spend, over all partitions.
+const (
+	describedSegments = 1024     // found by listing, before it starts to skip
+	listedSegments    = 30_000   // compared with what the metadata topic names
+	probedSegments    = 512      // opened
+	probedBytes       = 64 << 20 // a compressed or encrypted log is read a chunk at a time
+	probesAtOnce      = 64
+	tailSamples       = 8
+)
+
+// A survey is the part of a preflight that concerns one partition.
+type survey struct {
+	*preflight
+	PartitionReport
+	locator *locate.Partition
+	start   place
+
+	marks     []mark
+	bytesEach float64 // for each offset; 0 if it is not known
+	problems  []Problem
+
+	holeSearches int
+	failure      error // what kept it from looking
+}
+
+// A mark is a segment, standing for the offsets [from, until). Those go past its
+// end if the segments after it were skipped.
+type mark struct {
+	segment     remotereader.Segment
+	from, until int64
+}
+
+func (m mark) bytes() float64 {
+	return float64(m.segment.Size) * float64(m.until-m.from) / float64(m.segment.EndOffset-m.segment.StartOffset+1)
+}
+
+func (s *survey) note(err error) {
+	if problem, ok := diagnose(err); ok {
+		s.add(problem)
+	} else if err != nil {
+		s.failure = err
+	}
+}
+
+func (s *survey) add(p Problem) {
+	if !slices.ContainsFunc(s.problems, p.sameFix) {
+		s.problems = append(s.problems, p)
+	}
+}
+
+func (s *survey) run(ctx context.Context) error {
+	v, err := firstView(ctx, s.locator)
+	if err != nil {
+		return fmt.Errorf("%s-%d: %w", s.Topic, s.Partition, err)
+	}
+	// To ask for a location is to fetch a tiered offset, and the leader may
+	// answer with records. Nothing else has this view yet.
+	v.OffersLocations = false
+	from, until, err := s.c.planBounds(ctx, s.locator, s.start)
+	if err != nil {
+		return err
+	}
+	s.From, s.TierEnd, s.Until = from, from, max(from, until)
+	if err := s.walk(ctx); err != nil {
+		return storageError(s.Topic, s.Partition, s.TierEnd, err)
+	}
+	if len(s.Holes) > 0 {
+		s.add(holeProblem(s.PartitionReport, len(s.marks) == 0))
+	}
+	s.findMissing(ctx)
+	s.probeAlong(ctx)
+
+	var bytes, offsets float64
+	for _, m := range s.marks {
+		bytes, offsets = bytes+m.bytes(), offsets+float64(m.until-m.from)
+	}
+	if s.StorageBytes = int64(math.Round(bytes)); offsets > 0 {
+		s.bytesEach = bytes / offsets
+	} else if s.TierEnd < s.Until && s.tailSamples.Add(1) <= tailSamples {
+		s.bytesEach, err = sampleTail(ctx, s.locator, s.TierEnd)
+	}
+	return err
+}
+
+// walk moves TierEnd to the end of the tier. Where each segment costs a request,
+// it takes the first few one by one, and the rest in strides.
+func (s *survey) walk(ctx context.Context) error {
+	steps, stride := s.share(describedSegments, 4, 128), int64(0)
+	for s.TierEnd < s.Until {
+		loc, err := s.locator.Locate(ctx, s.TierEnd)
+		switch {
+		case errors.Is(err, locate.ErrNotTiered):
+			return nil
+		case err != nil && reasonFor(err) == fallback.Unlocated:
+			s.addHole(s.TierEnd, s.holeEnd(ctx, err))
+			s.TierEnd = s.Holes[len(s.Holes)-1][1]
+			continue
+		case err != nil:
+			return err
+		}
+		m := mark{loc.Segment, s.TierEnd, min(loc.Until, s.Until)}
+		if s.Locator = loc.Origin.Locator; s.Locator == locate.ByListing && len(s.marks) >= steps {
+			if stride == 0 {
+				stride = (s.Until - m.from) / int64(min(steps, 16))
+			}
+			// One short, so that the newest segment, with the newest key, is never skipped.
+			if next := s.skip(ctx, m.until, min(m.from+stride, s.Until)) - 1; next > m.until {
+				m.until, s.Estimated = next, true
+			}
+		}
+		s.marks, s.TierEnd = append(s.marks, m), m.until
+	}
+	return nil
+}
+
+// skip returns an offset, up to next, that does not pass the end of the tier.
+func (s *survey) skip(ctx context.Context, from, next int64) int64 {
+	for ; next > max(from, s.locator.View().LocalStart); next = from + (next-from)/2 {
+		if _, err := s.locator.Locate(ctx, next-1); err == nil {
+			break
+		}
+	}
+	return next
+}
+
+// holeEnd returns where the hole at TierEnd may end.
+func (s *survey) holeEnd(ctx context.Context, err error) int64 {
+	if hole, ok := errors.AsType[*locate.HoleError](err); ok {
+		return min(hole.Until, s.Until)
+	}
+	v, end := s.locator.View(), s.Until
+	if v.LocalStart > s.TierEnd {
+		end = min(end, v.LocalStart)
+	}
+	// Past a few, finding the end of each would take too long.
+	if lister, ok := s.reader.(remotereader.SegmentLister); ok && s.holeSearches < 64 {
+		s.holeSearches++
+		for next, err := range lister.ListSegments(ctx, v.Partition, s.TierEnd+1) {
+			if err == nil {
+				end = min(end, next.StartOffset)
+			}
+			break
+		}
+	}
+	return end
+}
+
+func (s *survey) addHole(from, until int64) {
+	if last := len(s.Holes) - 1; last >= 0 && s.Holes[last][1] == from {
+		s.Holes[last][1] = until
+	} else {
+		s.Holes = append(s.Holes, [2]int64{from, until})
+	}
+}
+
+// findMissing makes holes of the segments that the metadata topic names and the
+// start of a listing lacks. A listing that fails proves nothing: the run needs none.
+func (s *survey) findMissing(ctx context.Context) {
+	lister, ok := s.reader.(remotereader.SegmentLister)
+	if !ok || s.Locator != locate.ByMetadata || s.requests.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer s.requests.Release(1)
+	listed, end := make(map[remotereader.UUID]bool), s.TierEnd
+	for segment, err := range lister.ListSegments(ctx, s.locator.View().Partition, s.marks[0].segment.StartOffset) {
+		if err != nil {
+			return
+		}
+		if segment.StartOffset >= end || len(listed) == s.share(listedSegments, 100, 6000) {
+			end = segment.StartOffset
+			break
+		}
+		listed[segment.ID] = true
+	}
+	unlisted := func(m mark) bool { return m.segment.StartOffset < end && !listed[m.segment.ID] }
+	first := slices.IndexFunc(s.marks, unlisted)
+	if first < 0 {
+		return
+	}
+	// Its custom metadata may lead to another prefix.
+	problem, failed := s.probe(ctx, s.marks[first])
+	if !failed || problem.Kind != string(fallback.Missing) {
+		return
+	}
+	s.add(problem)
+	holes := s.Holes
+	for _, m := range s.marks {
+		if unlisted(m) {
+			holes = append(holes, [2]int64{m.from, m.until})
+		}
+	}
+	slices.SortFunc(holes, func(a, b [2]int64) int { return slices.Compare(a[:], b[:]) })
+	s.Holes, s.marks = nil, slices.DeleteFunc(s.marks, unlisted)
+	for _, hole := range holes {
+		s.addHole(hole[0], hole[1])
+	}
+}
+
+// probeAlong opens segments from the first to the last, since keys rotate and
+// old objects are archived.
+func (s *survey) probeAlong(ctx context.Context) {
+	n := min(s.share(probedSegments, 3, 64), len(s.marks))
+	problems := make([]Problem, n)
+	var wg sync.WaitGroup
+	for i := 0; i < n && s.requests.Acquire(ctx, 1) == nil; i++ {
+		wg.Go(func() {
+			defer s.requests.Release(1)
+			problems[i], _ = s.probe(ctx, s.marks[i*(len(s.marks)-1)/max(n-1, 1)])
+		})
+	}
+	wg.Wait()
+	for _, p := range problems {
+		if p.Kind != "" {
+			s.add(p)
+		}
+	}
+}
+
+func (s *survey) probe(ctx context.Context, m mark) (p Problem, failed bool) {
+	var applied transforms.Set
+	opened, err := s.reader.Open(transforms.Into(ctx, &applied), m.segment)
+	locked := errors.Is(err, remotereader.ErrUnsupported) && applied.KeyID != ""
+	if err == nil && m.segment.Size > 0 && (opened.ChunkSize() == 1 || s.probedBytes.Add(opened.ChunkSize()) <= probedBytes) {
+		err = opened.ReadLog(ctx, make([]byte, 1), 0)
+	}
+	if err == nil {
+		return Problem{}, false
+	}
+	if p, _ = diagnose(storageError(s.Topic, s.Partition, m.from, err)); locked {
+		p.Kind, p.Fix = "key", fmt.Sprintf("give the private key that the brokers know as %.200q (--key ID=FILE, or aiven.Options.Keys)", applied.KeyID)
+	}
+	return p, true
+}
+
+// bytesAfter estimates the size of the log from TierEnd to its end.
+func (s *survey) bytesAfter() float64 {
+	return float64(s.locator.View().HighWatermark-s.TierEnd) * s.bytesEach
+}

@@ -1,0 +1,25 @@
+// Package transforms lets ktier's own tools learn how a segment is stored,
+// which the layouts' public interface does not say.
+package transforms
+
+import "context"
+
+// A Set is what a plugin did to a segment's bytes.
+type Set struct {
+	Zstd bool `json:"zstd"`
+
+	// KeyID names the RSA key, if the segment is encrypted.
+	KeyID string `json:"key_id,omitempty"`
+}
+
+type key struct{}
+
+// Into returns a context for opening or describing one segment, which fills in *to.
+func Into(ctx context.Context, to *Set) context.Context { return context.WithValue(ctx, key{}, to) }
+
+// Tell is for a layout to call once it knows.
+func Tell(ctx context.Context, s Set) {
+	if to, ok := ctx.Value(key{}).(*Set); ok {
+		*to = s
+	}
+}
