@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/inspect"
+	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/objectname"
+	"github.com/ktier/ktier/remotereader"
+)
+
+func segmentsCommand() *cobra.Command {
+	var r reportFlags
+	cmd := &cobra.Command{
+		Use:   "segments",
+		Short: "List a topic's tiered segments",
+		Long: `List a topic's segments, with their offsets, times, sizes, leader epochs,
+transforms and states. Dead branches, and other topics of the same name, are marked.`,
+		Example: `  ktier segments --brokers kafka:9092 --storage s3://bucket/tiered/ --topic orders --partitions 0
+  ktier segments --no-broker --storage s3://bucket/tiered/ --topic orders --format json`,
+	}
+	r.attach(cmd, func() error { return nil }, func(cmd *cobra.Command, src *source) error {
+		topic, done, err := src.inspected(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer done()
+		inventory, err := topic.List(cmd.Context())
+		if err != nil {
+			return err
+		}
+		log := newConsole(cmd.ErrOrStderr())
+		for _, note := range inventory.Notes {
+			log.notify("warnings", "warning: "+note)
+		}
+		if !slices.ContainsFunc(inventory.Segments, func(s inspect.Segment) bool { return s.Objects != inspect.Absent }) {
+			log.printf("warning: %s", cmp.Or(src.findTopic(cmd.Context()), "the bucket has no segment of the topic"))
+		}
+		log.drain(0)
+		return printReport(cmd, r.format, inventory, writeSegments)
+	})
+	return cmd
+}
+
+// inspected returns the topic that the flags name. The caller calls done.
+func (s *source) inspected(ctx context.Context) (t inspect.Topic, done func(), err error) {
+	t = inspect.Topic{
+		Name: s.topic, ID: s.topicID, Partitions: s.partitions, Reader: s.reader,
+		Bucket: remotereader.NewBucket(s.store.Store, remotereader.RetryPolicy{}), Folder: s.folder,
+	}
+	if s.noBroker {
+		return t, func() {}, s.requireStored(ctx)
+	}
+	found, err := s.lookUp(ctx, s.wanted())
+	if err != nil {
+		return t, nil, err
+	}
+	client, err := kgo.NewClient(s.connection...)
+	if err != nil {
+		return t, nil, err
+	}
+	t.Partitions, t.Cluster = found.partitions, leader.New(client)
+	return t, func() { t.Cluster.Close(); client.Close() }, nil
+}
+
+// requireStored is lookUp, except that a name may have several topic IDs.
+func (s *source) requireStored(ctx context.Context) error {
+	stored, err := s.reader.ListTopic(ctx, s.topic)
+	if err != nil || len(stored) > 1 && s.topicID == (remotereader.UUID{}) {
+		return err
+	}
+	if len(stored) == 0 {
+		if fix := s.findTopic(ctx); fix != "" {
+			return errors.New(fix)
+		}
+	}
+	_, err = s.lookUp(ctx, s.wanted())
+	return err
+}
+
+func (s *source) folder(p remotereader.Partition) string {
+	switch s.layout {
+	case "kafka-local":
+		return objectname.KafkaLocalFolder(s.store.Prefix, p)
+	case "pinterest":
+		base, cluster := objectname.PinterestCluster(s.store.Prefix, "")
+		return objectname.PinterestFolder(base, cluster, s.entropyBits, p)
+	}
+	return s.store.Prefix + objectname.AivenFolder(p)
+}
+
+func writeSegments(w io.Writer, inventory inspect.Inventory) {
+	fmt.Fprintln(w, "PARTITION\tOFFSETS\tLATEST TIME\tSIZE\tEPOCHS\tTRANSFORMS\tSTATE\tSEGMENT\tNOTE")
+	several := slices.ContainsFunc(inventory.Segments, func(s inspect.Segment) bool { return s.TopicID != inventory.Segments[0].TopicID })
+	for _, s := range inventory.Segments {
+		offsets, latest, bytes := fmt.Sprintf("%d-?", s.StartOffset), "-", "-"
+		if s.EndOffset >= 0 {
+			offsets, bytes = offsetRun(s.StartOffset, s.EndOffset+1), size(s.Size)
+		}
+		if s.MaxTimestamp >= 0 {
+			latest = time.UnixMilli(s.MaxTimestamp).UTC().Format(time.RFC3339)
+		}
+		var epochs, applied []string
+		for _, e := range s.Epochs {
+			epochs = append(epochs, fmt.Sprintf("%d@%d", e.Epoch, e.Offset))
+		}
+		if s.Zstd {
+			applied = append(applied, "zstd")
+		}
+		if s.KeyID != "" {
+			applied = append(applied, fmt.Sprintf("key=%.60q", s.KeyID))
+		}
+		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Partition, offsets, latest, bytes,
+			cmp.Or(strings.Join(epochs, ","), "-"), cmp.Or(strings.Join(applied, ","), "-"), s.State, s.ID, segmentNote(s, several))
+	}
+}
+
+func segmentNote(s inspect.Segment, severalIDs bool) string {
+	var notes []string
+	if s.OtherTopic {
+		notes = append(notes, "other topic ID "+s.TopicID.String())
+	} else if severalIDs {
+		notes = append(notes, "topic ID "+s.TopicID.String())
+	}
+	if s.DeadFrom != nil {
+		notes = append(notes, fmt.Sprintf("dead branch from %d", *s.DeadFrom))
+	}
+	if s.Objects != s.State && s.Objects != inspect.Complete {
+		notes = append(notes, "objects "+s.Objects)
+	}
+	return cmp.Or(strings.Join(notes, "; "), "-")
+}

@@ -1,0 +1,236 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/pipeline"
+	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/remotereader"
+)
+
+const (
+	// largestSample bounds the memory of one sample, apart from its first batch.
+	largestSample = 8 << 20
+
+	// markerFetch is the most that the pipeline gets from a broker when it looks
+	// for a transaction's fate: Kafka's default max.message.bytes.
+	markerFetch = 1<<20 + 12
+)
+
+var errOverCap = errors.New("it would pass the cap on broker bytes")
+
+// Sampling says how much Compare reads.
+type Sampling struct {
+	Samples     int // over all partitions, of which each gets at least one
+	BrokerBytes int64
+	Committed   bool
+}
+
+type comparison struct {
+	Topic
+	Sampling
+	verdict Verdict
+	engine  *pipeline.Engine
+	left    atomic.Int64 // of BrokerBytes
+}
+
+// Compare reads samples of the tier from the bucket and from the leaders, and
+// stops at the first difference.
+func (t Topic) Compare(ctx context.Context, sampling Sampling) (Verdict, error) {
+	finder, err := locate.New(locate.Config{Cluster: t.Cluster, Reader: t.Reader, Committed: sampling.Committed})
+	if err != nil {
+		return Verdict{}, err
+	}
+	c := &comparison{
+		Topic: t, Sampling: sampling, verdict: Verdict{Faults: []Finding{}, Orphans: []Finding{}, Notes: []string{}},
+		engine: pipeline.New(pipeline.Config{Reader: t.Reader, Memory: 64 << 20, Committed: sampling.Committed, Decompressor: kgo.DefaultDecompressor()}),
+	}
+	c.left.Store(sampling.BrokerBytes)
+	var locators []*locate.Partition
+	group, groupCtx := errgroup.WithContext(ctx)
+	for _, index := range t.Partitions {
+		locator := finder.Track(leader.Key{Topic: t.Name, Partition: index})
+		defer locator.Close()
+		locators = append(locators, locator)
+		group.Go(func() error {
+			v, _, err := locator.Refresh(groupCtx)
+			if err != nil {
+				return fmt.Errorf("asking the leader of %s-%d: %w", t.Name, index, err)
+			}
+			// Asked for a location, a leader may send records, outside the cap.
+			// Nothing else has this view yet.
+			v.OffersLocations = false
+			// Done together, these share one reading of the metadata topic. A
+			// failure is met again below.
+			_, _ = locator.Locate(groupCtx, v.LogStart)
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return Verdict{}, err
+	}
+	if err := c.run(ctx, locators); err != nil {
+		return Verdict{}, err
+	}
+	c.verdict.BrokerBytes = sampling.BrokerBytes - c.left.Load()
+	c.verdict.OK = len(c.verdict.Faults) == 0 && c.verdict.Samples > 0
+	return c.verdict, nil
+}
+
+func (c *comparison) run(ctx context.Context, locators []*locate.Partition) error {
+	each, skipped := int64(max(c.Samples/len(locators), 1)), 0
+	for n, locator := range locators {
+		v := locator.View()
+		next, end := max(v.LogStart, v.BrokerStart), v.End(c.Committed)
+		if v.LocalStart > next {
+			end = min(end, v.LocalStart) // all below it is sure to be tiered
+		}
+		for i, start := int64(0), next; i < each; i++ {
+			from := max(next, start+(end-start)/each*i)
+			until, err := c.sample(ctx, locator, from, c.left.Load()/(int64(len(locators)-n)*each-i))
+			kind := faultKind(err)
+			switch {
+			case errors.Is(err, locate.ErrNotTiered):
+				i = each
+			case errors.Is(err, errOverCap):
+				skipped++
+			case kind != "":
+				c.fault(v, kind, from, err.Error())
+			case err != nil:
+				return fmt.Errorf("%s at offset %d: %w", v.Partition, from, err)
+			}
+			if next = max(next, until); len(c.verdict.Faults) > 0 {
+				return nil
+			}
+		}
+	}
+	if skipped > 0 {
+		c.verdict.Notes = append(c.verdict.Notes, fmt.Sprintf("%d samples were left out to keep under the cap on broker bytes", skipped))
+	}
+	return nil
+}
+
+func (c *comparison) fault(v *leader.View, kind string, offset int64, detail string) {
+	c.verdict.Faults = append(c.verdict.Faults, Finding{kind, v.Partition.TopicID, v.Partition.Index, offset, detail})
+}
+
+// sample compares what one fetch of about share bytes returns, and says where that
+// ended. A consuming client would not do: it fetches ahead of its polls.
+func (c *comparison) sample(ctx context.Context, locator *locate.Partition, from, share int64) (until int64, err error) {
+	loc, err := locator.Locate(ctx, from)
+	if err != nil {
+		return 0, err
+	}
+	// A broker sends the first batch whole, whatever the limit.
+	first, err := c.firstBatch(ctx, loc)
+	switch {
+	case err != nil:
+		return 0, err
+	case first.Size == 0 || first.BaseOffset >= loc.Until: // compaction left nothing here
+		return loc.Until, nil
+	case int64(first.Size) > c.left.Load():
+		return 0, errOverCap
+	}
+	v := locator.View()
+	limit := max(min(share, largestSample), int64(first.Size))
+	reply, err := c.Cluster.Fetch(ctx, v, leader.Fetch{Offset: from, MaxBytes: int32(min(limit, math.MaxInt32)), Committed: c.Committed})
+	if err != nil {
+		return 0, fmt.Errorf("fetching from the broker: %w", err)
+	}
+	c.left.Add(-int64(len(reply.RecordBatches)))
+	opts := kgo.ProcessFetchPartitionOpts{Offset: from, Topic: c.Name, Partition: v.Partition.Index}
+	if c.Committed {
+		opts.IsolationLevel = kgo.ReadCommitted()
+	}
+	fetched, until := kgo.ProcessFetchPartition(opts, reply, kgo.DefaultDecompressor(), nil)
+	if fetched.Err != nil {
+		return 0, fmt.Errorf("decoding the broker's reply: %w", fetched.Err)
+	}
+	if until <= from {
+		c.verdict.Notes = append(c.verdict.Notes, fmt.Sprintf("the broker returned nothing for %s at offset %d, as it does when it throttles", v.Partition, from))
+		return from, nil
+	}
+	// A broker can run on into a segment's dead branch.
+	until, want := min(until, loc.Until), fetched.Records
+	for len(want) > 0 && want[len(want)-1].Offset >= until {
+		want = want[:len(want)-1]
+	}
+
+	var got []*kgo.Record
+	err = c.engine.Read(ctx, cappedSource{locator, &c.left}, from, until, func(chunk *pipeline.Chunk) {
+		got = append(got, chunk.Records...)
+		chunk.Consumed()
+	})
+	if err != nil {
+		return until, err
+	}
+	if offset, detail := firstDifference(want, got); detail != "" {
+		c.fault(v, "difference", offset, detail)
+	}
+	c.verdict.Samples, c.verdict.Records = c.verdict.Samples+1, c.verdict.Records+len(want)
+	return until, nil
+}
+
+// firstBatch returns the header of the first batch that reaches loc.From, or a zero one.
+func (c *comparison) firstBatch(ctx context.Context, loc locate.Location) (recordbatch.Header, error) {
+	opened, err := c.Reader.Open(ctx, loc.Segment)
+	if err != nil {
+		return recordbatch.Header{}, err
+	}
+	log := logReader{segment: opened, size: loc.Segment.Size, piece: 64 << 10}
+	if raw, err := opened.ReadIndex(ctx, remotereader.OffsetIndex); err == nil { // it only saves reading
+		index, _ := recordbatch.ParseOffsetIndex(raw, loc.Segment.StartOffset)
+		if entry, ok := index.Floor(loc.From); ok && entry.Position < log.size {
+			log.pos = entry.Position
+		}
+	}
+	for log.pos < log.size {
+		h, _, err := log.next(ctx)
+		if err != nil {
+			return h, fmt.Errorf("%s: batch at position %d: %w", opened.Name(), log.pos, err)
+		}
+		if h.LastOffset >= loc.From {
+			return h, nil
+		}
+	}
+	return recordbatch.Header{}, nil
+}
+
+// A cappedSource counts the pipeline's own fetches against the cap.
+type cappedSource struct {
+	*locate.Partition
+	left *atomic.Int64
+}
+
+func (s cappedSource) reserve() error {
+	if s.left.Add(-markerFetch) < 0 {
+		s.left.Add(markerFetch)
+		return errOverCap
+	}
+	return nil
+}
+
+func (s cappedSource) AbortedAcross(ctx context.Context, offset int64) ([]recordbatch.AbortedTxn, bool, error) {
+	if err := s.reserve(); err != nil {
+		return nil, false, err
+	}
+	return s.Partition.AbortedAcross(ctx, offset)
+}
+
+func (s cappedSource) ReadLocal(ctx context.Context, offset int64) ([]byte, error) {
+	if err := s.reserve(); err != nil {
+		return nil, err
+	}
+	batches, err := s.Partition.ReadLocal(ctx, offset)
+	s.left.Add(markerFetch - int64(len(batches)))
+	return batches, err
+}
