@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -62,6 +63,8 @@ func (a *attachment) detachLocked() {
 	}
 }
 
+func (a *attachment) leader() int32 { return a.p.locator.View().Leader }
+
 func (a *attachment) progressed() bool { return a.moved.Load() }
 
 func (a *attachment) end(err error) {
@@ -85,6 +88,7 @@ func (a *attachment) file(part kgo.FetchPartition) {
 		}
 		p.begun = p.begun || a.ctx.Err() == nil
 		p.enqueue(a.ctx, e)
+		a.pump.heard[a.leader()] = time.Now()
 		c.unlock()
 		a.moved.Store(true)
 		if e.next.Offset >= a.stopAt {

@@ -17,6 +17,7 @@ import (
 	"github.com/ktier/ktier/internal/memstore"
 	"github.com/ktier/ktier/internal/polltest"
 	"github.com/ktier/ktier/internal/upload"
+	"github.com/ktier/ktier/remotereader"
 )
 
 // While the caller is busy, franz-go sees the truncation and fetches on. Its next
@@ -164,5 +165,44 @@ func TestEmptyRepliesProveNothing(t *testing.T) {
 		})
 		polltest.Equal(w, want, polltest.Drain(w, w.client(polltest.ToEnd, noFallback, readCommitted)))
 		w.wantNoTieredBytes()
+	})
+}
+
+func TestCheckpointPassesNoRecordThatWasNotYielded(t *testing.T) {
+	inWorld(t, embedded.Options{}, 2, func(w *world) {
+		w.fill(3)
+		cl := w.client(polltest.ToEnd, consumer.Memory(64<<20), kgo.ConsumeStartOffset(kgo.NewOffset().At(7)))
+		time.Sleep(time.Second) // so that one poll has both partitions
+		next := map[int32]int64{0: 7, 1: 7}
+		check := func() {
+			plan, ok := cl.Checkpoint()
+			if !ok || plan.Shards[0].Ranges[0].From != next[0] || plan.Shards[0].Ranges[1].From != next[1] {
+				w.Fatalf("the checkpoint is %+v, %v, with %v next", plan, ok, next)
+			}
+		}
+		for record, err := range cl.Records(w.Context()) {
+			w.must(err)
+			next[record.Partition] = record.Offset + 1
+			if check(); record.Offset == 20 {
+				break
+			}
+		}
+		check()
+	})
+}
+
+// The broker serves the new branch before any check has heard of the election,
+// and the segment after the bad one is now dead.
+func TestElectionDuringFallback(t *testing.T) {
+	inWorld(t, embedded.Options{Brokers: 2}, 1, func(w *world) {
+		w.fill(3)
+		w.failKeys(w.p.Segments()[0].Keys[0], memstore.Fault{Err: remotereader.ErrArchived})
+		cl := w.client(consumer.Until(kgo.NewOffset().At(250)), kgo.FetchMaxPartitionBytes(1), consumer.CheckPeriod(time.Hour))
+		got := polltest.Take(w, cl, 5)
+		w.must(w.p.Elect(embedded.Election{Leader: 1, Unclean: true, TruncateTo: 50}))
+		w.must(w.p.SetLocalStart(50))
+		w.fill(3)
+		got = joined(got, polltest.Drain(w, cl))
+		polltest.Equal(w, between(w.oracle(false), 0, 250), got)
 	})
 }

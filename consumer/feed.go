@@ -25,6 +25,11 @@ func (p *partition) feed(ctx context.Context) {
 		return
 	}
 	for p.awaitResume(ctx) {
+		// A broker can serve an epoch that the view has not heard of, and the view's
+		// segments may then hold a dead branch.
+		if tail, _ := p.cursor(); tail.Epoch > p.locator.View().LeaderEpoch && !p.awaitView(ctx) {
+			return
+		}
 		v := p.locator.View()
 		if !p.checkTail(ctx, v) {
 			return

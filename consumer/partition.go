@@ -37,6 +37,7 @@ type partition struct {
 	// if a commit, a range or a seek named it, so that its absence is a loss.
 	want     *place
 	expected bool
+	settled  bool // pos and until have been known; from then on, only a seek sets want
 
 	// pos is the next offset for a poll, and tail the next for the queue. Each
 	// has the leader epoch of the offset before it.

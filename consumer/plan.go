@@ -199,7 +199,7 @@ func (p Plan) WriteFile(path string) error {
 
 // Checkpoint returns what polls have yet to return, as a plan of one shard in
 // which a finished partition has an empty range. Save it once the records polled
-// so far are safe, and resume with [ConsumeRanges]. ok is false while some
+// so far, or yielded by [Client.Records], are safe, and resume with [ConsumeRanges]. ok is false while some
 // partition's bounds are not yet known, and in a group, which has commits.
 func (c *Client) Checkpoint() (plan Plan, ok bool) {
 	c.mu.Lock()
@@ -209,12 +209,16 @@ func (c *Client) Checkpoint() (plan Plan, ok bool) {
 	}
 	ranges := []Range{}
 	for _, p := range c.sortedPartitions() {
-		r := Range{Topic: p.key.Topic, Partition: p.key.Partition, From: p.pos.Offset}
+		pos := p.pos
+		if p.yielding {
+			pos = p.delivered // Records has yet to yield the rest of its poll
+		}
+		r := Range{Topic: p.key.Topic, Partition: p.key.Partition, From: pos.Offset}
 		switch {
-		case p.want == nil:
+		case p.settled:
 			r.TopicID = p.view.Partition.TopicID
-			if p.pos.Epoch >= 0 && r.From <= p.until {
-				r.LeaderEpoch = new(p.pos.Epoch)
+			if pos.Epoch >= 0 && r.From <= p.until {
+				r.LeaderEpoch = new(pos.Epoch)
 			}
 			if p.until != leader.Unbounded {
 				r.From, r.Until = min(r.From, p.until), new(p.until)

@@ -16,8 +16,8 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// longestFetchWait caps kgo.FetchMaxWait: a partition that is handed over must
-// wait out the long poll that its broker is in.
+// longestFetchWait caps kgo.FetchMaxWait for the tail: a partition that is handed
+// over must wait out the long poll that its broker is in.
 const longestFetchWait = 500 * time.Millisecond
 
 // A pump owns a private kgo.Client, with no group, that fetches the partitions
@@ -32,10 +32,11 @@ type pump struct {
 	// These are guarded by c.mu.
 	started   bool
 	wanted    map[leader.Key]*attachment
-	dirty     bool               // the client does not reflect wanted, the pauses or the settings
-	interrupt context.CancelFunc // ends the current poll
-	waiting   map[*partition]int // entries of ours that are queued
-	notBefore time.Time          // when the rate allows the next poll
+	dirty     bool                // the client does not reflect wanted, the pauses or the settings
+	interrupt context.CancelFunc  // ends the current poll
+	waiting   map[*partition]int  // entries of ours that are queued
+	heard     map[int32]time.Time // when each leader last gave records
+	notBefore time.Time           // when the rate allows the next poll
 
 	// These belong to the pump's goroutine.
 	client   *kgo.Client
@@ -48,7 +49,7 @@ type pump struct {
 func newPump(c *Client, source Source, rate int64) *pump {
 	return &pump{
 		c: c, source: source, rate: rate, nudged: make(chan struct{}, 1), interrupt: func() {},
-		wanted: make(map[leader.Key]*attachment), waiting: make(map[*partition]int),
+		wanted: make(map[leader.Key]*attachment), waiting: make(map[*partition]int), heard: make(map[int32]time.Time),
 		active: make(map[leader.Key]*attachment), paused: make(map[leader.Key]bool),
 		topicIDs: make(map[string]remotereader.UUID),
 	}
@@ -78,10 +79,14 @@ func (pm *pump) run() {
 	c.mu.Lock()
 	settings := c.fetch
 	c.unlock()
-	maxBytes, maxPartBytes := pm.limits(settings)
+	maxBytes, maxPartBytes := pm.limits(settings, nil)
+	maxWait := settings.maxWait // up to Kafka 3.7, also the deadline of a remote read
+	if pm.source == FromBroker {
+		maxWait = min(maxWait, longestFetchWait)
+	}
 	client, err := kgo.NewClient(append(slices.Clone(settings.opts),
 		kgo.SeedBrokers(settings.seeds...), kgo.WithHooks(forwarder{&c.hooks, &pm.fetched}), kgo.DisableClientMetrics(),
-		kgo.FetchMaxBytes(maxBytes), kgo.FetchMaxPartitionBytes(maxPartBytes), kgo.FetchMaxWait(min(settings.maxWait, longestFetchWait)),
+		kgo.FetchMaxBytes(maxBytes), kgo.FetchMaxPartitionBytes(maxPartBytes), kgo.FetchMaxWait(maxWait),
 		// Markers show that an end has been passed, and resets are ours to make.
 		kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
 	)...)
@@ -98,12 +103,18 @@ func (pm *pump) run() {
 	}
 }
 
-// limits keeps a fetch within the budget, and within a second of the rate.
-func (pm *pump) limits(s fetchSettings) (maxBytes, maxPartBytes int32) {
-	most := min(int64(s.maxBytes), pm.c.cfg.memory/16)
-	if pm.rate > 0 {
-		most = min(most, max(pm.rate/4, 1))
+// limits keeps one fetch from every leader within a sixteenth of the budget, and
+// within a quarter of a second at the rate.
+func (pm *pump) limits(s fetchSettings, wanted map[leader.Key]*attachment) (maxBytes, maxPartBytes int32) {
+	leaders := make(map[int32]bool)
+	for _, a := range wanted {
+		leaders[a.leader()] = true
 	}
+	most := pm.c.cfg.memory / 16
+	if pm.rate > 0 {
+		most = min(most, pm.rate/4)
+	}
+	most = max(min(int64(s.maxBytes), most/int64(max(len(leaders), 1))), 1)
 	return int32(most), min(s.maxPartBytes, int32(most))
 }
 
@@ -140,7 +151,7 @@ func (pm *pump) step() {
 // reconcile makes the client fetch what is wanted. Each removal costs the other
 // partitions their buffered fetches, so all the changes are made together.
 func (pm *pump) reconcile(wanted map[leader.Key]*attachment, pauses pauses, settings fetchSettings) {
-	pm.client.UpdateFetchMaxBytes(pm.limits(settings))
+	pm.client.UpdateFetchMaxBytes(pm.limits(settings, wanted))
 	if !slices.Equal(pm.seeds, settings.seeds) {
 		pm.seeds = settings.seeds
 		_ = pm.client.UpdateSeedBrokers(pm.seeds...) // the embedded client took them

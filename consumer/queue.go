@@ -107,7 +107,7 @@ func (p *partition) deliverable(now time.Time) bool {
 	if len(p.queue) == 0 || p.c.paused.has(p.key) {
 		return false
 	}
-	return p.queue[0].loan == nil || p.c.cluster == nil || now.Sub(p.verified) < leasePeriods*p.c.cfg.checkPeriod
+	return p.queue[0].loan == nil || p.vouched(now)
 }
 
 // take removes up to limit records, and about room bytes, from the front of the

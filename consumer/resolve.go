@@ -160,7 +160,10 @@ func (p *partition) settleBounds(ctx context.Context) bool {
 	for _, e := range p.queue { // errors from the attempts above
 		e.next = pos
 	}
-	p.want, p.until, p.begun = nil, until, want.kind != atExact
+	if !p.settled && c.member == nil {
+		p.delivered = pos
+	}
+	p.want, p.until, p.begun, p.settled = nil, until, want.kind != atExact, true
 	if p.finished() {
 		c.wake()
 	}

@@ -37,14 +37,27 @@ func (p *partition) watch() {
 		if p.locator.View() == nil {
 			continue // the feed is trying for the first
 		}
-		if err := p.refresh(p.ctx); err != nil && p.ctx.Err() == nil && isRefusal(err) {
-			p.c.mu.Lock()
-			if p.verified = (time.Time{}); p.usesStorage() || errors.Is(err, kerr.UnknownTopicID) {
-				p.restart() // the new feed gets the same answer, and reports it
-			}
-			p.c.unlock()
+		check, cancel := context.WithTimeout(p.ctx, leasePeriods*period)
+		err := p.refresh(check)
+		if cancel(); err == nil || p.ctx.Err() != nil {
+			continue
 		}
+		p.c.mu.Lock()
+		if isRefusal(err) {
+			p.verified = time.Time{}
+		}
+		// What cannot be delivered must not hold the budget. The new feed waits for
+		// a view, and reports a refusal.
+		if !p.vouched(time.Now()) && p.usesStorage() || errors.Is(err, kerr.UnknownTopicID) {
+			p.restart()
+		}
+		p.c.unlock()
 	}
+}
+
+// vouched reports whether records from storage may be delivered. The caller holds c.mu.
+func (p *partition) vouched(now time.Time) bool {
+	return p.c.cluster == nil || now.Sub(p.verified) < leasePeriods*p.c.cfg.checkPeriod
 }
 
 // isRefusal reports whether a view failed because the partition may not be read.

@@ -13,8 +13,9 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// roundTimeout bounds one round of requests to one broker.
-const roundTimeout = 15 * time.Second
+// requestTimeout bounds each request. A round has none of its own: a lineage
+// takes a request for each epoch, and may have thousands.
+const requestTimeout = 15 * time.Second
 
 var errOmitted = errors.New("the broker's reply left the partition out")
 
@@ -80,27 +81,34 @@ func (c *Cluster) leader(id int32) *batcher {
 	defer c.mu.Unlock()
 	if c.leaders[id] == nil {
 		c.leaders[id] = &batcher{wg: &c.wg, round: func(queries []*query) {
-			ctx, cancel := context.WithTimeout(c.ctx, roundTimeout)
-			defer cancel()
-			broker := c.client.Broker(int(id))
-			listBounds(ctx, broker, queries)
-			probe(ctx, broker, queries)
-			traceLineages(ctx, broker, queries)
+			broker := c.broker(id)
+			listBounds(c.ctx, broker, queries)
+			probe(c.ctx, broker, queries)
+			traceLineages(c.ctx, broker, queries)
 		}}
 	}
 	return c.leaders[id]
 }
 
+// timed gives each request requestTimeout.
+type timed struct{ kmsg.Requestor }
+
+func (t timed) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return t.Requestor.Request(ctx, req)
+}
+
+func (c *Cluster) broker(id int32) timed { return timed{c.client.Broker(int(id))} }
+
 // findLeaders fills in each query's topic ID and leader.
 func (c *Cluster) findLeaders(queries []*query) {
-	ctx, cancel := context.WithTimeout(c.ctx, roundTimeout)
-	defer cancel()
 	topics := byTopic(queries)
 	req := kmsg.NewPtrMetadataRequest()
 	for name := range topics {
 		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 	}
-	resp, err := req.RequestWith(ctx, c.client)
+	resp, err := req.RequestWith(c.ctx, timed{c.client})
 	if err != nil {
 		fail(queries, err)
 		return

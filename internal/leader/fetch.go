@@ -2,9 +2,9 @@ package leader
 
 import (
 	"context"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/internal/kip1248"
@@ -27,14 +27,12 @@ type Fetch struct {
 // Fetch sends f to the leader of v, and fails if that is no longer the leader
 // or its epoch has changed.
 func (c *Cluster) Fetch(ctx context.Context, v *View, f Fetch) (*kmsg.FetchResponseTopicPartition, error) {
-	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
-	defer cancel()
 	req := f.request()
 	req.Topics = []kmsg.FetchRequestTopic{{
 		Topic: v.Partition.Topic, TopicID: v.Partition.TopicID,
 		Partitions: []kmsg.FetchRequestTopicPartition{f.partition(v)},
 	}}
-	resp, err := send(ctx, c.client.Broker(int(v.Leader)), req)
+	resp, err := send(ctx, c.broker(v.Leader), req)
 	if err != nil {
 		return nil, err
 	}
@@ -61,18 +59,28 @@ func (f Fetch) partition(v *View) kmsg.FetchRequestTopicPartition {
 	return p
 }
 
-func send(ctx context.Context, broker *kgo.Broker, req *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
-	resp, err := req.RequestWith(ctx, broker)
-	if err != nil {
-		return nil, err
+// send repeats a fetch that a quota has emptied: such a reply names no topic at all.
+func send(ctx context.Context, broker timed, req *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
+	for {
+		resp, err := req.RequestWith(ctx, broker)
+		if err != nil {
+			return nil, err
+		}
+		if resp.ThrottleMillis <= 0 || len(resp.Topics) > 0 {
+			return resp, kerr.ErrorForCode(resp.ErrorCode)
+		}
+		select {
+		case <-time.After(time.Duration(resp.ThrottleMillis) * time.Millisecond):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
-	return resp, kerr.ErrorForCode(resp.ErrorCode)
 }
 
 // probe fetches at each partition's high watermark. Unlike ListOffsets that
 // needs Read permission and checks the topic ID, and its reply has all the
 // watermarks of one moment.
-func probe(ctx context.Context, broker *kgo.Broker, queries []*query) {
+func probe(ctx context.Context, broker timed, queries []*query) {
 	f := Fetch{MaxBytes: 1, Committed: true, Locate: true}
 	req := f.request()
 	pending := make(map[Key]*query)

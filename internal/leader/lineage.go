@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/remotereader"
@@ -48,7 +47,7 @@ func (t *trace) step(epoch int32, end int64) bool {
 
 // traceLineages fills in each query's lineage. Every request names the same
 // leader epoch, so an election part-way fails the query.
-func traceLineages(ctx context.Context, broker *kgo.Broker, queries []*query) {
+func traceLineages(ctx context.Context, broker timed, queries []*query) {
 	traces := make(map[Key]*trace)
 	for _, q := range queries {
 		v, known := &q.view, q.known
@@ -67,7 +66,7 @@ func traceLineages(ctx context.Context, broker *kgo.Broker, queries []*query) {
 }
 
 // stepAll makes one request, and returns the traces that need another.
-func stepAll(ctx context.Context, broker *kgo.Broker, traces map[Key]*trace) map[Key]*trace {
+func stepAll(ctx context.Context, broker timed, traces map[Key]*trace) map[Key]*trace {
 	asks := make(map[string][]kmsg.OffsetForLeaderEpochRequestTopicPartition)
 	for key, t := range traces {
 		asks[key.Topic] = append(asks[key.Topic], kmsg.OffsetForLeaderEpochRequestTopicPartition{

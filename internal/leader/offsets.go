@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -40,7 +39,7 @@ func (l listing) of(key Key) (kmsg.ListOffsetsResponseTopicPartition, error) {
 	return p, kerr.ErrorForCode(p.ErrorCode)
 }
 
-func listOffsets(ctx context.Context, broker *kgo.Broker, queries []*query, timestamp int64, committed bool) listing {
+func listOffsets(ctx context.Context, broker timed, queries []*query, timestamp int64, committed bool) listing {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.IsolationLevel = isolation(committed)
 	for name, partitions := range byTopic(queries) {
@@ -73,7 +72,7 @@ func isolation(committed bool) int8 {
 }
 
 // listBounds fills in each query's log start, local start and high watermark.
-func listBounds(ctx context.Context, broker *kgo.Broker, queries []*query) {
+func listBounds(ctx context.Context, broker timed, queries []*query) {
 	var starts, locals, ends listing
 	var wg sync.WaitGroup
 	wg.Go(func() { starts = listOffsets(ctx, broker, queries, earliest, false) })
@@ -101,13 +100,13 @@ func listBounds(ctx context.Context, broker *kgo.Broker, queries []*query) {
 // and returns -1 if there is none. If that record is not on its disk, the
 // leader reads it from the tier.
 func (c *Cluster) OffsetAfter(ctx context.Context, v *View, millis int64, committed bool) (int64, error) {
-	p, err := listOffsets(ctx, c.client.Broker(int(v.Leader)), []*query{{view: *v}}, max(millis, 0), committed).of(v.Key())
+	p, err := listOffsets(ctx, c.broker(v.Leader), []*query{{view: *v}}, max(millis, 0), committed).of(v.Key())
 	return p.Offset, err
 }
 
 // NewestTimestamp returns the largest timestamp on the leader's disk, or -1.
 func (c *Cluster) NewestTimestamp(ctx context.Context, v *View, committed bool) (int64, error) {
-	l := listOffsets(ctx, c.client.Broker(int(v.Leader)), []*query{{view: *v}}, newest, committed)
+	l := listOffsets(ctx, c.broker(v.Leader), []*query{{view: *v}}, newest, committed)
 	if l.err == nil && l.version < newestVersion {
 		return -1, nil
 	}

@@ -1,6 +1,6 @@
-// Package locate answers "where is offset N?". It has four locators: a
-// KIP-1248 broker, the metadata topic, a listing of the bucket, and the user's
-// own. All give the same [Location], checked against the same view of the log.
+// Package locate answers "where is offset N?". Its locators are a KIP-1248
+// broker, the metadata topic, a listing of the bucket with or without a broker,
+// and the user's own. All give the same [Location], checked against the same view of the log.
 package locate
 
 import (

@@ -144,7 +144,7 @@ func (s *shard) replay(ctx context.Context) (err error) {
 			return fmt.Errorf("partition %d at offset %d: %w", s.key.Partition, r.next, err)
 		}
 		if r.next == before && r.next < end {
-			// A throttled client gets empty replies.
+			// An empty reply is not the end.
 			if err := pause(ctx, 100*time.Millisecond); err != nil {
 				return err
 			}

@@ -15,7 +15,7 @@
 //
 //	1/2  pieces in flight or waiting to be framed
 //	1/8  the same, for scans that look ahead for markers or a time
-//	1/8  batches held by gates
+//	1/8  batches held by gates, and records from brokers
 //	1/4  batches being decoded, and records waiting for a poll
 //
 // The last is granted in offset order, so whatever holds it can be delivered
@@ -77,7 +77,8 @@ type Engine struct {
 	reads     *lane
 	scans     *lane
 	decoded   *quota
-	held      atomic.Int64
+	held      atomic.Int64 // by gates
+	fetched   atomic.Int64 // from brokers
 
 	opening *semaphore.Weighted
 	cores   *semaphore.Weighted
@@ -108,13 +109,17 @@ func New(cfg Config) *Engine {
 
 // InUse returns the bytes of the budget that are taken.
 func (e *Engine) InUse() int64 {
-	return e.reads.inUse() + e.scans.inUse() + e.decoded.inUse() + e.held.Load()
+	return e.reads.inUse() + e.scans.inUse() + e.decoded.inUse() + e.held.Load() + e.fetched.Load()
 }
 
-// Charge counts records that came from elsewhere against the budget, or with a
-// negative size stops counting them. They take from what gates may hold, which
-// slows no download.
-func (e *Engine) Charge(size int64) { e.held.Add(size) }
+// Charge counts records that came from a broker, or with a negative size stops
+// counting them. They take from what gates may hold, which slows no download.
+func (e *Engine) Charge(size int64) { e.fetched.Add(size) }
+
+// holdLimit returns what one gate may hold before its batches must be proved.
+func (e *Engine) holdLimit() int64 {
+	return e.reads.share(max(e.Memory/8-e.fetched.Load(), e.Memory/32))
+}
 
 // pace waits until n more bytes fit the rate cap.
 func (e *Engine) pace(ctx context.Context, n int64) error {

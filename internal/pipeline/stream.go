@@ -49,7 +49,7 @@ func (e *Engine) Read(ctx context.Context, source Source, from, until int64, del
 	s := &stream{
 		Engine: e, source: source, until: until, deliver: deliver,
 		gate:   gate{committed: e.Committed, open: make(map[int64]*recordbatch.Marker)},
-		prover: prover{engine: e, source: source},
+		prover: newProver(e, source),
 		next:   from,
 		jobs:   make(chan *job, 2*runtime.GOMAXPROCS(0)+2),
 		own:    newQuota(0), queued: newQuota(0),
@@ -124,7 +124,7 @@ func (s *stream) turn() error {
 		if err := s.release(); err != nil {
 			return err
 		}
-		if s.gate.bytes > s.reads.share(s.Memory/8) {
+		if s.gate.bytes > s.holdLimit() {
 			if err := s.settle(); err != nil {
 				return err
 			}
