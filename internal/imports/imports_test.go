@@ -1,4 +1,5 @@
-// Package imports checks what each public package pulls into a user's binary.
+// Package imports checks the module as its users get it: what each package pulls
+// into a binary, and that it can be fetched and built from outside.
 package imports
 
 import (
