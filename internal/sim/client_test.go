@@ -216,7 +216,10 @@ func (w *world) checkFetches(c *client, fetches kgo.Fetches) (stale int64) {
 		case errors.Is(fetched.Err, consumer.ErrDone):
 			w.note("poll: done")
 			for _, p := range w.partitions {
-				p.skipToInAny(p.until)
+				// Another member's commit may be at the end of a dead branch.
+				if !w.Group || len(p.branches) == 1 {
+					p.skipToInAny(p.until)
+				}
 			}
 			c.done = true
 			return

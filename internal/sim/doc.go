@@ -6,7 +6,7 @@
 // log that shares no code with the reader.
 //
 //	go test ./internal/sim                              # a few hundred seeds
-//	CI=true go test ./internal/sim                      # a minute, from a random seed
+//	CI=true go test ./internal/sim                      # a minute of them
 //	go test ./internal/sim -v -seeds 100000 -timeout 0  # a long run
 //	go test ./internal/sim -seed 42 -seeds 1 -count 20  # one seed again
 //	go test ./internal/sim -v -run Planted -planted     # does it catch planted bugs?
@@ -36,4 +36,6 @@
 //     In a layout with no manifest, the gap after the newest segment has no end.
 //   - In a sidecar's bucket, a flipped leader epoch or a dead branch.
 //   - With no broker or a sidecar, an object that is missing at start-up.
+//
+// Nor are cooperative rebalances, or batches older than magic 2.
 package sim

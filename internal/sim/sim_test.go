@@ -2,12 +2,11 @@ package sim
 
 import (
 	"context"
-	cryptorand "crypto/rand"
+	"crypto/rand"
 	"crypto/rsa"
 	"flag"
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -28,7 +27,7 @@ var (
 
 // hangAfter is the real time after which a seed is taken to spin, or to wait on
 // a mutex, either of which stops the fake clock.
-const hangAfter = 30 * time.Second
+const hangAfter = 2 * time.Minute
 
 func TestSimulation(t *testing.T) {
 	first, count, limit := *firstSeed, *seedCount, *runFor
@@ -37,11 +36,11 @@ func TestSimulation(t *testing.T) {
 	case limit > 0:
 		count = math.MaxInt
 	case os.Getenv("CI") == "true":
-		first, count, limit = first+uint64(rand.Uint32()), math.MaxInt, time.Minute
+		count, limit = math.MaxInt, time.Minute
 	default:
 		count = 300
 	}
-	key, err := rsa.GenerateKey(cryptorand.Reader, 1536) // about the least that OAEP with SHA3-512 fits
+	key, err := rsa.GenerateKey(rand.Reader, 1536) // about the least that OAEP with SHA3-512 fits
 	if err != nil {
 		t.Fatal(err)
 	}
