@@ -46,16 +46,16 @@ var plantedBugs = []struct {
 		{"internal/pipeline/time.go", "b.MaxTimestamp != hint.Timestamp", "false"},
 	}},
 	{"ignored move of the log start", []edit{
-		{"consumer/check.go", "v.LogStart > old.LogStart &&", "false &&"},
+		{"consumer/watch.go", "v.LogStart > old.LogStart &&", "false &&"},
 	}},
 	{"read-ahead kept after an unclean election", []edit{
-		{"consumer/check.go", "!v.Extends(old)", "false"},
+		{"consumer/watch.go", "!v.Extends(old)", "false"},
 	}},
 	{"aborts taken from a dead branch", []edit{
-		{"internal/pipeline/prover.go", "entry.LastOffset >= loc.From && entry.LastOffset < loc.Until", "entry.LastOffset >= loc.From"},
+		{"internal/pipeline/indexscan.go", "entry.LastOffset >= loc.From && entry.LastOffset < loc.Until", "entry.LastOffset >= loc.From"},
 	}},
 	{"missing transaction index taken as empty", []edit{
-		{"internal/pipeline/prover.go", "indexes[i], errs[i] = p.readIndex(ctx, loc)", "indexes[i], _ = p.readIndex(ctx, loc)"},
+		{"internal/pipeline/indexscan.go", "indexes[i], errs[i] = p.readIndex(ctx, loc)", "indexes[i], _ = p.readIndex(ctx, loc)"},
 	}},
 	{"buffer reused before Release", []edit{
 		{"consumer/queue.go", "*loans = append(*loans, e.loan.retain())", "_ = loans"},
