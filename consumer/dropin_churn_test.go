@@ -219,8 +219,8 @@ func TestDropinConcurrentPolls(t *testing.T) {
 			}
 			r.OnReply(nil) // one goroutine's poll makes another's committable, as in kgo
 			wg.Go(func() {
-				for record := range cl.Records(ctx) {
-					if record != nil {
+				for record, err := range cl.Records(ctx) {
+					if err == nil {
 						l.add(record)
 					}
 				}

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -34,22 +33,9 @@ import (
 )
 
 // A dropinLog is a buffer that loggers can share with the test.
-type dropinLog struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
+type dropinLog struct{ polltest.Buffer }
 
-func (l *dropinLog) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *dropinLog) count(text string) int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Count(l.text.String(), text)
-}
+func (l *dropinLog) count(text string) int { return strings.Count(l.String(), text) }
 
 func (l *dropinLog) logger(level slog.Level) kgo.Opt {
 	return kgo.WithLogger(kslog.New(slog.New(slog.NewTextHandler(l, &slog.HandlerOptions{Level: level}))))

@@ -34,8 +34,8 @@ func TestOneBadSegmentCostsOnlyThatSegment(t *testing.T) {
 				w.fill(5)
 				want, bad := w.oracle(false), w.p.Segments()[2]
 				w.failKeys(bad.Keys[0], fault)
-				var log bytes.Buffer
-				cl := w.client(polltest.ToEnd, kgo.WithLogger(kgo.BasicLogger(&lockedWriter{w: &log}, kgo.LogLevelWarn, nil)))
+				var log polltest.Buffer
+				cl := w.client(polltest.ToEnd, kgo.WithLogger(kgo.BasicLogger(&log, kgo.LogLevelWarn, nil)))
 				polltest.Equal(w, want, polltest.Drain(w, cl))
 				cl.Close()
 

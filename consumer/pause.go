@@ -10,8 +10,6 @@ import (
 )
 
 const (
-	houseTick = 250 * time.Millisecond
-
 	// evictAfter is how long a paused partition keeps what it had read ahead from
 	// storage. A short pause costs nothing; a long one must not hold the budget.
 	evictAfter = 2 * time.Second
@@ -60,32 +58,6 @@ func (c *Client) pausesChanged() {
 	c.mu.Lock()
 	defer c.unlock()
 	c.syncPauses(time.Now())
-}
-
-// keepHouse does what no event prompts.
-func (c *Client) keepHouse() {
-	for sleep(c.ctx, houseTick) {
-		now := time.Now()
-		c.mu.Lock()
-		c.syncPauses(now)
-		if len(c.paused) > 0 {
-			for key, p := range c.partitions {
-				if c.paused.has(key) && now.Sub(p.pausedSince) >= evictAfter && p.usesStorage() {
-					p.restart()
-				}
-			}
-		}
-		if c.member != nil {
-			c.member.followSeeks()
-		}
-		if len(c.pollers) > 0 && c.pollable(now) { // a refused seed is due again
-			c.wake()
-		}
-		c.loans.forgetDropped()
-		nudge(c.tailPump.nudged) // a queue that it waits for may have become undeliverable
-		nudge(c.fallbackPump.nudged)
-		c.unlock()
-	}
 }
 
 // usesStorage reports whether anything from storage is queued or on its way.

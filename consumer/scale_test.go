@@ -54,7 +54,9 @@ func TestFetchQuotaCausesNoFallback(t *testing.T) {
 				fetch.Topics, fetch.ThrottleMillis = nil, 200
 			}
 		})
-		unlistable := struct{ remotereader.RemoteStorageReader }{w.reader()}
+		unlistable := struct {
+			remotereader.RemoteStorageReader
+		}{w.reader()}
 		polltest.Equal(w, want, polltest.Drain(w, w.clientOver(unlistable, kgo.ConsumeTopics(worldTopic), polltest.ToEnd, noFallback, readCommitted)))
 		w.wantNoTieredBytes()
 	})

@@ -2,7 +2,6 @@ package consumer_test
 
 import (
 	"errors"
-	"io"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -213,14 +212,3 @@ func joined(parts ...polltest.Records) polltest.Records {
 }
 
 var readCommitted = polltest.Isolation(true)
-
-type lockedWriter struct {
-	mu sync.Mutex
-	w  io.Writer
-}
-
-func (l *lockedWriter) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.w.Write(p)
-}

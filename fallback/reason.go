@@ -5,25 +5,25 @@ package fallback
 type Reason string
 
 const (
-	// Missing: an object of the segment is not in the bucket.
+	// Missing means that an object of the segment is not in the bucket.
 	Missing Reason = "missing"
-	// Denied: the bucket refused the credentials.
+	// Denied means that the bucket refused the credentials.
 	Denied Reason = "denied"
-	// Expired: the credentials ran out and could not be renewed.
+	// Expired means that the credentials ran out and could not be renewed.
 	Expired Reason = "expired"
-	// Throttled: the bucket kept throttling at the lowest parallelism.
+	// Throttled means that the bucket kept throttling at the lowest parallelism.
 	Throttled Reason = "throttled"
-	// Archived: the object is in a storage class that must be restored first.
+	// Archived means that the object is in a storage class that must be restored first.
 	Archived Reason = "archived"
-	// Unavailable: the network or the service failed, or stalled.
+	// Unavailable means that the network or the service failed, or stalled.
 	Unavailable Reason = "unavailable"
-	// Corrupt: the bytes failed a checksum or contradict the metadata.
+	// Corrupt means that the bytes failed a checksum or contradict the metadata.
 	Corrupt Reason = "corrupt"
-	// Unsupported: the segment's format, key or size is not one we can read.
+	// Unsupported means that the segment's format, key or size is not one we can read.
 	Unsupported Reason = "unsupported"
-	// Unlocated: no locator could name a segment that holds the offset.
+	// Unlocated means that no locator could name a segment that holds the offset.
 	Unlocated Reason = "unlocated"
-	// Undecided: nothing proves whether a transaction committed or aborted.
+	// Undecided means that nothing proves whether a transaction committed or aborted.
 	Undecided Reason = "undecided"
 )
 

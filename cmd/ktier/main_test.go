@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -11,7 +10,6 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/ktier/ktier/internal/corpus"
@@ -59,8 +57,8 @@ type process struct {
 	cmd    *exec.Cmd
 	pipe   io.ReadCloser
 	reader *bufio.Reader
-	stdout syncBuffer
-	stderr syncBuffer
+	stdout polltest.Buffer
+	stderr polltest.Buffer
 }
 
 func (c command) start(t *testing.T) *process {
@@ -145,23 +143,6 @@ func parse(results ...result) polltest.Records {
 		}
 	}
 	return all
-}
-
-type syncBuffer struct {
-	mu  sync.Mutex
-	buf bytes.Buffer
-}
-
-func (b *syncBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buf.Write(p)
-}
-
-func (b *syncBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buf.String()
 }
 
 func must(t *testing.T, err error) {

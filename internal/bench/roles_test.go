@@ -89,19 +89,23 @@ func download(r role) error {
 	return group.Wait()
 }
 
-func readWithFranzGo(r role) error {
-	cl, err := kgo.NewClient(kgo.SeedBrokers(r.Brokers), kgo.ConsumeTopics(r.Topic), kgo.FetchMaxPartitionBytes(r.FetchBytes))
-	if err != nil {
-		return err
-	}
+func (r role) pollAll(poll func(context.Context) kgo.Fetches) error {
 	for left := r.Records; left > 0; {
-		fetches := cl.PollFetches(context.Background())
+		fetches := poll(context.Background())
 		if err := fetches.Err(); err != nil {
 			return err
 		}
 		left -= int64(fetches.NumRecords())
 	}
 	return nil
+}
+
+func readWithFranzGo(r role) error {
+	cl, err := kgo.NewClient(kgo.SeedBrokers(r.Brokers), kgo.ConsumeTopics(r.Topic), kgo.FetchMaxPartitionBytes(r.FetchBytes))
+	if err != nil {
+		return err
+	}
+	return r.pollAll(cl.PollFetches)
 }
 
 func newClient(r role, opts ...kgo.Opt) (*consumer.Client, error) {
@@ -119,14 +123,7 @@ func readWithLibrary(r role) error {
 	if err != nil {
 		return err
 	}
-	for left := r.Records; left > 0; {
-		fetches := cl.PollFetches(context.Background())
-		if err := fetches.Err(); err != nil {
-			return err
-		}
-		left -= int64(fetches.NumRecords())
-	}
-	return nil
+	return r.pollAll(cl.PollFetches)
 }
 
 // firstRecords prints when it had a record from a third of the way in, and how

@@ -61,8 +61,8 @@ func TestHistory(t *testing.T) {
 			h.apply(r)
 			h.sorted() // a stale index must not survive
 		}
-		for s := range h.sorted().covering(5) {
-			got = string(s.CustomMetadata)
+		if loc, err := choose(h.sorted().covering(5), &leader.View{Partition: testPartition, Lineage: leader.Lineage{{}}}, 5); err == nil {
+			got = string(loc.Segment.CustomMetadata)
 		}
 		if got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)

@@ -1,0 +1,33 @@
+package consumer
+
+import (
+	"time"
+)
+
+const houseTick = 250 * time.Millisecond
+
+// keepHouse does what no event prompts.
+func (c *Client) keepHouse() {
+	for sleep(c.ctx, houseTick) {
+		now := time.Now()
+		c.mu.Lock()
+		c.syncPauses(now)
+		if len(c.paused) > 0 {
+			for key, p := range c.partitions {
+				if c.paused.has(key) && now.Sub(p.pausedSince) >= evictAfter && p.usesStorage() {
+					p.restart()
+				}
+			}
+		}
+		if c.member != nil {
+			c.member.followSeeks()
+		}
+		if len(c.pollers) > 0 && c.pollable(now) { // a refused seed is due again
+			c.wake()
+		}
+		c.loans.forgetDropped()
+		nudge(c.tailPump.nudged) // a queue that it waits for may have become undeliverable
+		nudge(c.fallbackPump.nudged)
+		c.unlock()
+	}
+}
