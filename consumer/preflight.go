@@ -130,6 +130,9 @@ type preflight struct {
 	reader  remotereader.RemoteStorageReader
 	surveys []*survey
 
+	scout      sync.Once // sets byMetadata
+	byMetadata bool
+
 	requests    *semaphore.Weighted
 	probedBytes atomic.Int64
 	tailSamples atomic.Int64

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
@@ -64,8 +65,19 @@ func (s *survey) add(p Problem) {
 	}
 }
 
+// view waits its turn if taking a view means describing the bucket.
+func (s *survey) view(ctx context.Context) (*leader.View, error) {
+	if s.c.cluster == nil {
+		if err := s.requests.Acquire(ctx, probesAtOnce/4); err != nil {
+			return nil, err
+		}
+		defer s.requests.Release(probesAtOnce / 4)
+	}
+	return firstView(ctx, s.locator)
+}
+
 func (s *survey) run(ctx context.Context) error {
-	v, err := firstView(ctx, s.locator)
+	v, err := s.view(ctx)
 	if err != nil {
 		return fmt.Errorf("%s-%d: %w", s.Topic, s.Partition, err)
 	}
@@ -77,7 +89,7 @@ func (s *survey) run(ctx context.Context) error {
 		return err
 	}
 	s.From, s.TierEnd, s.Until = from, from, max(from, until)
-	if err := s.walk(ctx); err != nil {
+	if err := s.walkInTurn(ctx); err != nil {
 		return storageError(s.Topic, s.Partition, s.TierEnd, err)
 	}
 	if len(s.Holes) > 0 {
@@ -98,10 +110,29 @@ func (s *survey) run(ctx context.Context) error {
 	return err
 }
 
+// walkInTurn keeps many partitions from listing the bucket at once. With the
+// metadata topic they go together, to share one reading of it.
+func (s *survey) walkInTurn(ctx context.Context) error {
+	if s.From == s.Until {
+		return nil
+	}
+	s.scout.Do(func() {
+		loc, _ := s.locator.Locate(ctx, s.From) // the walk meets any error again
+		s.byMetadata = loc.Origin.Locator == locate.ByMetadata
+	})
+	if !s.byMetadata {
+		if err := s.requests.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer s.requests.Release(1)
+	}
+	return s.walk(ctx)
+}
+
 // walk moves TierEnd to the end of the tier. Where each segment costs a request,
 // it takes the first few one by one, and the rest in strides.
 func (s *survey) walk(ctx context.Context) error {
-	steps, stride := s.share(describedSegments, 4, 128), int64(0)
+	steps, stride := s.share(describedSegments, 2, 128), int64(0)
 	for s.TierEnd < s.Until {
 		loc, err := s.locator.Locate(ctx, s.TierEnd)
 		switch {
@@ -215,7 +246,7 @@ func (s *survey) findMissing(ctx context.Context) {
 // probeAlong opens segments from the first to the last, since keys rotate and
 // old objects are archived.
 func (s *survey) probeAlong(ctx context.Context) {
-	n := min(s.share(probedSegments, 3, 64), len(s.marks))
+	n := min(s.share(probedSegments, 2, 64), len(s.marks))
 	problems := make([]Problem, n)
 	var wg sync.WaitGroup
 	for i := 0; i < n && s.requests.Acquire(ctx, 1) == nil; i++ {
@@ -236,7 +267,7 @@ func (s *survey) probe(ctx context.Context, m mark) (p Problem, failed bool) {
 	var applied transforms.Set
 	opened, err := s.reader.Open(transforms.Into(ctx, &applied), m.segment)
 	locked := errors.Is(err, remotereader.ErrUnsupported) && applied.KeyID != ""
-	if err == nil && m.segment.Size > 0 && (opened.ChunkSize() == 1 || s.probedBytes.Add(opened.ChunkSize()) <= probedBytes) {
+	if err == nil && m.segment.Size > 0 && s.probedBytes.Add(max(opened.ChunkSize(), probedBytes/probedSegments)) <= probedBytes {
 		err = opened.ReadLog(ctx, make([]byte, 1), 0)
 	}
 	if err == nil {
