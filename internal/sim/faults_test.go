@@ -148,8 +148,8 @@ func (p *partition) flipBit() {
 		key = strings.TrimSuffix(key, objectname.Log) + pick(p.dice, objectname.OffsetIndex, objectname.TimeIndex)
 	}
 	data, _ := p.bucket.store.Get(key)
-	if len(data) == 0 || p.bucket.flips[key] != nil {
-		return // two flips could vouch for each other
+	if len(data) == 0 || slices.ContainsFunc(s.Keys, func(key string) bool { return p.bucket.flips[key] != nil }) {
+		return // two flips in a segment could vouch for each other
 	}
 	f := flip{at: p.Int64N(int64(len(data))), mask: 1 << p.IntN(8), once: p.oneIn(3)}
 	switch {

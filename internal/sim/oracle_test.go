@@ -135,11 +135,12 @@ func (p *partition) find(got *kgo.Record) (*branch, record) {
 
 func (p *partition) checkError(err error) {
 	_, fromStorage := errors.AsType[*consumer.StorageError](err)
+	injected := fromStorage && (p.faulty() || p.KIP1248 > embedded.KIP1248On) || p.BrokerFaults && errors.Is(err, kerr.UnknownServerError)
 	if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok && !fromStorage {
 		p.checkDataLoss(loss)
 	} else if lost, ok := errors.AsType[*consumer.LostError](err); ok {
 		p.checkLost(lost)
-	} else if !(fromStorage && (p.faulty() || p.KIP1248 > embedded.KIP1248On) || p.BrokerFaults && errors.Is(err, kerr.UnknownServerError)) {
+	} else if !injected {
 		p.failf("p%d: an error with no cause: %v", p.index, err)
 	}
 }

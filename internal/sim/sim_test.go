@@ -22,7 +22,7 @@ var (
 	seedCount   = flag.Int("seeds", 0, "how many seeds to run (default 300, or with CI=true as many as fit in a minute)")
 	runFor      = flag.Duration("for", 0, "start no seed after this time")
 	maxFailures = flag.Int("failures", 1, "stop after this many seeds have failed")
-	clientLog   = flag.Bool("log", false, "put the client's log in the history")
+	clientLog   = flag.Bool("log", false, "put the client's log, and a stuck client's goroutines, in the history")
 )
 
 // hangAfter is the real time after which a seed is taken to spin, or to wait on
@@ -70,8 +70,7 @@ func runSeed(t *testing.T, shared fixtures, seed uint64) (w *world) {
 	defer watchdog.Stop()
 	defer func() {
 		if cause := recover(); cause != nil { // synctest found goroutines that will never end
-			stacks := make([]byte, 64<<10)
-			w.setFailure(fmt.Sprintf("%v\n%s", cause, stacks[:runtime.Stack(stacks, true)]))
+			w.setFailure(fmt.Sprintf("%v\n%s", cause, stacks()))
 		}
 	}()
 	pprof.Do(context.Background(), pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) {
@@ -82,4 +81,9 @@ func runSeed(t *testing.T, shared fixtures, seed uint64) (w *world) {
 		})
 	})
 	return w
+}
+
+func stacks() []byte {
+	buf := make([]byte, 1<<20)
+	return buf[:runtime.Stack(buf, true)]
 }

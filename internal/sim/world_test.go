@@ -204,6 +204,9 @@ func (w *world) pollUntil(goal string, reached func() bool) {
 		if w.records > records {
 			since = time.Now()
 		} else if time.Since(since) > patience {
+			if w.verbose {
+				w.note("%s", stacks())
+			}
 			w.failf("the consumer did not %s: %+v", goal, w.clients[0].Stats())
 		}
 	}
