@@ -92,6 +92,7 @@ func Check(ctx context.Context, reader remotereader.RemoteStorageReader, opts ..
 	if err != nil {
 		return Report{}, err
 	}
+	c.finder.NoKIP1248 = true
 	defer c.Close()
 	report := Report{Problems: []Problem{}, Partitions: []PartitionReport{}}
 	starts, err := c.planStarts(ctx)

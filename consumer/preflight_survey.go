@@ -77,13 +77,9 @@ func (s *survey) view(ctx context.Context) (*leader.View, error) {
 }
 
 func (s *survey) run(ctx context.Context) error {
-	v, err := s.view(ctx)
-	if err != nil {
+	if _, err := s.view(ctx); err != nil {
 		return fmt.Errorf("%s-%d: %w", s.Topic, s.Partition, err)
 	}
-	// To ask for a location is to fetch a tiered offset, and the leader may
-	// answer with records. Nothing else has this view yet.
-	v.OffersLocations = false
 	from, until, err := s.c.planBounds(ctx, s.locator, s.start)
 	if err != nil {
 		return err

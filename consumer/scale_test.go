@@ -11,6 +11,7 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/memstore"
 	"github.com/ktier/ktier/internal/polltest"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -114,6 +115,24 @@ func TestManyBrokersShareTheBudget(t *testing.T) {
 		}
 		if got, peak := drainWatchingMemory(w, w.client(polltest.ToEnd)); got.Count() != 24*1000 || peak > 1<<19 {
 			w.Errorf("%d records, with up to %d bytes in use", got.Count(), peak)
+		}
+	})
+}
+
+func TestManyPartitionsDoNotAllListAtOnce(t *testing.T) {
+	inWorld(t, embedded.Options{Metadata: embedded.MetadataAbsent}, 100, func(w *world) {
+		w.fill(1)
+		var listings atomic.Int64
+		w.setFault(func(_ string, _, n int64) memstore.Fault {
+			if n == 0 {
+				listings.Add(1)
+			}
+			return memstore.Fault{Delay: time.Second}
+		})
+		cl := w.client(polltest.ToEnd, noFallback)
+		time.Sleep(time.Second / 2)
+		if first, got := listings.Load(), polltest.Drain(w, cl); first != 32 || got.Count() != 100*(segmentOffsets+20) {
+			w.Errorf("%d listings began together, and %d records came", first, got.Count())
 		}
 	})
 }

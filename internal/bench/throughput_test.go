@@ -90,7 +90,7 @@ func BenchmarkBackfill(b *testing.B) {
 	})
 	b.Run("untiered", func(b *testing.B) {
 		w := r.load(b, workload{topic: "untiered", partitions: 1, recordBytes: 1024, untiered: true})
-		r.compare(b, w, r.usual(b, w)[1:3]...)
+		r.compare(b, w, r.usual(b, w)[1:]...)
 	})
 	b.Run("tenfold", func(b *testing.B) {
 		w := r.load(b, workload{topic: "tenfold", partitions: 1, recordBytes: 1024, scale: 10})

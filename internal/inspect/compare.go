@@ -46,7 +46,7 @@ type comparison struct {
 // Compare reads samples of the tier from the bucket and from the leaders, and
 // stops at the first difference.
 func (t Topic) Compare(ctx context.Context, sampling Sampling) (Verdict, error) {
-	finder, err := locate.New(locate.Config{Cluster: t.Cluster, Reader: t.Reader, Committed: sampling.Committed})
+	finder, err := locate.New(locate.Config{Cluster: t.Cluster, Reader: t.Reader, Committed: sampling.Committed, NoKIP1248: true})
 	if err != nil {
 		return Verdict{}, err
 	}
@@ -66,9 +66,6 @@ func (t Topic) Compare(ctx context.Context, sampling Sampling) (Verdict, error) 
 			if err != nil {
 				return fmt.Errorf("asking the leader of %s-%d: %w", t.Name, index, err)
 			}
-			// Asked for a location, a leader may send records, outside the cap.
-			// Nothing else has this view yet.
-			v.OffersLocations = false
 			// Done together, these share one reading of the metadata topic. A
 			// failure is met again below.
 			_, _ = locator.Locate(groupCtx, v.LogStart)

@@ -10,6 +10,8 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
+const listingsAtOnce = 32
+
 // Config is what a Finder works from.
 type Config struct {
 	// Cluster is nil to read the bucket alone.
@@ -21,6 +23,10 @@ type Config struct {
 	User UserLocator
 
 	Committed bool
+
+	// NoKIP1248 never asks a leader for a location. That is a fetch of a tiered
+	// offset, which a leader may answer with records.
+	NoKIP1248 bool
 
 	// TopicIDs chooses among a topic's incarnations when there is no Cluster.
 	TopicIDs map[string]remotereader.UUID
@@ -34,6 +40,10 @@ type Finder struct {
 	lister   remotereader.SegmentLister // nil if the layout cannot list
 	sidecar  bool
 
+	// listings bounds the partitions that are listing, so that a thousand do not
+	// swamp the bucket at start-up.
+	listings *semaphore.Weighted
+
 	mu     sync.Mutex // guards stored
 	stored map[string]remotereader.StoredTopic
 }
@@ -43,6 +53,7 @@ func New(cfg Config) (*Finder, error) {
 	f := &Finder{
 		Config:   cfg,
 		metadata: &metadataTopic{cluster: cfg.Cluster, shards: make(map[int32]*shard)},
+		listings: semaphore.NewWeighted(listingsAtOnce),
 		stored:   make(map[string]remotereader.StoredTopic),
 	}
 	f.lister, _ = cfg.Reader.(remotereader.SegmentLister)

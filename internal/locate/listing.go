@@ -191,8 +191,12 @@ func describeAll(ctx context.Context, lister remotereader.SegmentLister, listed 
 }
 
 // firstStart returns the least start offset that is at or after from.
-func (l *listing) firstStart(ctx context.Context, from int64) (start int64, found bool, err error) {
-	for s, err := range l.lister.ListSegments(ctx, l.partition, from) {
+func (f *Finder) firstStart(ctx context.Context, p remotereader.Partition, from int64) (start int64, found bool, err error) {
+	if err := f.listings.Acquire(ctx, 1); err != nil {
+		return 0, false, err
+	}
+	defer f.listings.Release(1)
+	for s, err := range f.lister.ListSegments(ctx, p, from) {
 		return s.StartOffset, err == nil, err
 	}
 	return 0, false, nil

@@ -86,6 +86,11 @@ func (p *Partition) viewFromBucket(ctx context.Context) (*leader.View, error) {
 		Taken:     time.Now(), Leader: -1, LeaderEpoch: -1,
 		BrokerStart: leader.Unbounded,
 	}
+	// A survey reads many manifests at once, so few run together.
+	if err := p.finder.listings.Acquire(ctx, listingsAtOnce/8); err != nil {
+		return nil, err
+	}
+	defer p.finder.listings.Release(listingsAtOnce / 8)
 	segments, err := Survey(ctx, p.finder.lister, v.Partition)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBucket, err)

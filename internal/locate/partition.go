@@ -80,8 +80,7 @@ func (p *Partition) viewFromLeader(ctx context.Context, old *leader.View) (*lead
 	}
 	if p.finder.sidecar {
 		if p.bucketStart == nil {
-			l := listing{lister: p.finder.lister, partition: v.Partition}
-			start, found, err := l.firstStart(ctx, 0)
+			start, found, err := p.finder.firstStart(ctx, v.Partition, 0)
 			if err != nil {
 				return nil, fmt.Errorf("%w: %w", ErrBucket, err)
 			}
@@ -159,6 +158,8 @@ func (p *Partition) ask(ctx context.Context, v *leader.View, offset int64) (loc 
 func (p *Partition) askInTurn(ctx context.Context, v *leader.View, offset int64) (loc Location, origin Origin, err error) {
 	order, passed := []string{ByBroker, ByMetadata, ByListing}, []string(nil)
 	switch {
+	case p.finder.NoKIP1248:
+		order = order[1:]
 	case !v.OffersLocations:
 		order, passed = order[1:], []string{"the leader does not speak KIP-1248"}
 	case v.LeaderEpoch == p.declinedIn: // each question would make it read remotely
@@ -192,6 +193,10 @@ func (p *Partition) askInTurn(ctx context.Context, v *leader.View, offset int64)
 }
 
 func (p *Partition) fromListing(ctx context.Context, v *leader.View, offset int64) (Location, error) {
+	if err := p.finder.listings.Acquire(ctx, 1); err != nil {
+		return Location{}, err
+	}
+	defer p.finder.listings.Release(1)
 	if p.listing == nil {
 		p.listing = &listing{lister: p.finder.lister, partition: v.Partition}
 	}
@@ -218,7 +223,7 @@ func (p *Partition) fromSidecar(ctx context.Context, v *leader.View, offset int6
 	if !errors.Is(err, errUncovered) || offset >= v.BrokerStart {
 		return loc, err
 	}
-	next, found, err := p.listing.firstStart(ctx, offset+1)
+	next, found, err := p.finder.firstStart(ctx, v.Partition, offset+1)
 	if err != nil {
 		return loc, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -140,4 +141,34 @@ func TestQuotaServesInOrder(t *testing.T) {
 			t.Errorf("%d in use", q.inUse())
 		}
 	})
+}
+
+// shrunken is a log whose tier a locator no longer names.
+type shrunken struct {
+	*endless
+	asked int
+}
+
+func (*shrunken) Locate(context.Context, int64) (locate.Location, error) {
+	return locate.Location{}, locate.ErrNotTiered
+}
+
+func (s *shrunken) AbortedAcross(ctx context.Context, _ int64) ([]recordbatch.AbortedTxn, bool, error) {
+	if s.asked++; s.asked > 10 {
+		return nil, false, errors.New("asked in a loop")
+	}
+	return nil, true, ctx.Err()
+}
+
+func (s *shrunken) ReadLocal(context.Context, int64) ([]byte, error) {
+	return slices.Concat(s.batch, s.marker()), nil
+}
+
+func TestProofWhenTheTierEndsBeforeTheHeldBatches(t *testing.T) {
+	log := &shrunken{endless: &endless{segments: 1}}
+	log.batch = batchtest.Batch{ProducerID: 1, Transactional: true, Records: make([]batchtest.Record, 5)}.Bytes()
+	p := newProver(New(Config{Reader: log, Memory: 1 << 20}), log)
+	if aborted, stable, err := p.prove(t.Context(), 0, 5); err != nil || stable < 5 || len(aborted) != 1 {
+		t.Errorf("%v aborted below %d: %v", aborted, stable, err)
+	}
 }

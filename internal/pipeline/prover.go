@@ -33,8 +33,8 @@ func newProver(e *Engine, source Source) prover {
 // how far it got, and the aborted ones that reach from. If that falls short, the
 // error says why. from never decreases between calls.
 func (p *prover) prove(ctx context.Context, from, until int64) (aborted []recordbatch.AbortedTxn, stable int64, err error) {
-	p.indexes.skipTo(from)
-	if p.markers.skipTo(from) {
+	p.indexes.skipTo(from, until)
+	if p.markers.skipTo(from, until) {
 		clear(p.markers.open)
 	}
 	for p.best().stable < until && err == nil {
@@ -71,13 +71,17 @@ type lookahead struct {
 	scanned int64
 	stable  int64
 
+	until   int64 // what the current proof must reach
+	crossed bool  // aborts has entries from the leader, whose ends are unknown
+
 	spent int64 // in bytes, or what is worth as much
 }
 
 // skipTo forgets what ended before from, and reports whether that was all.
-func (l *lookahead) skipTo(from int64) bool {
-	if from >= l.scanned {
-		l.aborts, l.scanned, l.stable = nil, from, from
+func (l *lookahead) skipTo(from, until int64) bool {
+	l.until = until
+	if from >= l.scanned || l.crossed && until > l.scanned {
+		l.aborts, l.scanned, l.stable, l.crossed = nil, from, from, false
 		return true
 	}
 	l.aborts = slices.DeleteFunc(l.aborts, func(a recordbatch.TxnEntry) bool { return a.LastOffset < from })
@@ -86,6 +90,9 @@ func (l *lookahead) skipTo(from int64) bool {
 
 // askLeader decides the transactions that cross the end of the tier.
 func (l *lookahead) askLeader(ctx context.Context) (proved bool, err error) {
+	if l.scanned < l.until {
+		return false, nil // the reader was given a segment that the locator no longer names
+	}
 	crossing, proved, err := l.source.AbortedAcross(ctx, l.scanned)
 	if err != nil {
 		return false, fmt.Errorf("%w: asking the leader about offset %d: %w", ErrUndecided, l.scanned, err)
@@ -94,7 +101,7 @@ func (l *lookahead) askLeader(ctx context.Context) (proved bool, err error) {
 		for _, txn := range crossing {
 			l.aborts = append(l.aborts, recordbatch.TxnEntry{AbortedTxn: txn, LastOffset: leader.Unbounded})
 		}
-		l.stable = l.scanned
+		l.stable, l.crossed = l.scanned, true
 	}
 	return proved, nil
 }

@@ -11,6 +11,7 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go/logging"
 
 	"github.com/ktier/ktier/remotereader/internal/httpstore"
 )
@@ -65,6 +66,7 @@ func Open(ctx context.Context, bucket string, options Options) (*Store, error) {
 	store := New(awss3.NewFromConfig(cfg, func(o *awss3.Options) {
 		o.Region = cmp.Or(o.Region, "us-east-1")
 		o.HTTPClient = httpstore.NewClient(transport)
+		o.Logger = logging.Nop{} // or each request that loses a race is a line on standard error
 		o.UsePathStyle = options.PathStyle
 		if options.Endpoint != "" {
 			o.BaseEndpoint = &options.Endpoint
