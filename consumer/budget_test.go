@@ -3,6 +3,8 @@ package consumer_test
 import (
 	"bytes"
 	"errors"
+	"net"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -158,6 +160,17 @@ func TestPoisonCatchesUseAfterRelease(t *testing.T) {
 	})
 }
 
+// connections counts those that are open.
+type connections struct{ atomic.Int64 }
+
+func (c *connections) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	if err == nil {
+		c.Add(1)
+	}
+}
+
+func (c *connections) OnBrokerDisconnect(kgo.BrokerMetadata, net.Conn) { c.Add(-1) }
+
 // The bubble fails the test if any goroutine outlives it.
 func TestCloseIsPromptInEveryState(t *testing.T) {
 	for name, prepare := range map[string]func(*world){
@@ -173,12 +186,13 @@ func TestCloseIsPromptInEveryState(t *testing.T) {
 			inWorld(t, embedded.Options{}, 2, func(w *world) {
 				w.fillWithTransactions(40)
 				prepare(w)
-				cl := w.client(readCommitted)
+				var open connections
+				cl := w.client(readCommitted, kgo.WithHooks(&open))
 				time.Sleep(2 * time.Second)
 				began := time.Now()
 				cl.Close()
-				if took, left := time.Since(began), cl.Stats().Memory; took > time.Second || left != 0 {
-					w.Errorf("Close took %v on the fake clock, and left %d bytes in use", took, left)
+				if took, left := time.Since(began), cl.Stats().Memory; took > time.Second || left != 0 || open.Load() != 0 {
+					w.Errorf("Close took %v on the fake clock, and left %d bytes and %d connections", took, left, open.Load())
 				}
 				if !cl.PollFetches(w.Context()).IsClientClosed() {
 					w.Error("a poll does not say that the client is closed")
