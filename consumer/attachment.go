@@ -117,7 +117,8 @@ func (a *attachment) entryFor(part kgo.FetchPartition, tail kgo.EpochOffset) *en
 		}
 		if r.Offset >= a.stopAt {
 			if e.next.Offset < a.stopAt {
-				e.next = kgo.EpochOffset{Epoch: a.p.locator.View().Lineage.At(a.stopAt - 1), Offset: a.stopAt}
+				// Not the view's epoch there: the broker may be on a branch that it has not seen.
+				e.next = kgo.EpochOffset{Epoch: r.LeaderEpoch, Offset: a.stopAt}
 			}
 			break
 		}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -204,5 +205,22 @@ func TestElectionDuringFallback(t *testing.T) {
 		w.fill(3)
 		got = joined(got, polltest.Drain(w, cl))
 		polltest.Equal(w, between(w.oracle(false), 0, 250), got)
+	})
+}
+
+// The bad segment ends inside a gap of the new branch, where no record gives the epoch.
+func TestElectionDuringFallbackIsNoFalseLoss(t *testing.T) {
+	inWorld(t, embedded.Options{}, 1, func(w *world) {
+		w.fill(1)
+		w.failKeys("", memstore.Fault{Err: remotereader.ErrArchived})
+		w.FailRemoteReads(kerr.ReplicaNotAvailable)
+		cl := w.client(consumer.Until(kgo.NewOffset().At(151)), consumer.CheckPeriod(time.Hour))
+		time.Sleep(time.Second)
+		w.must(w.p.Elect(embedded.Election{Unclean: true}))
+		w.write(w.p, 0, 2)
+		w.must(w.p.Append(batchtest.Batch{BaseOffset: 150, Records: make([]batchtest.Record, 1)}.Bytes()))
+		w.must(w.p.SetLocalStart(0))
+		got := polltest.Drain(w, cl)
+		polltest.Equal(w, w.oracle(false), got)
 	})
 }
