@@ -137,7 +137,7 @@ func (r *rig) ktier(w *workload, layout, storage string, more ...string) reader 
 }
 
 // variants compares other layouts and locators, one at a time so that each
-// copy of the data stays in the page cache, with the plain case beside each.
+// copy of the data stays in the page cache.
 func (r *rig) variants(b *testing.B, w *workload) {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	must(b, err)
@@ -154,7 +154,9 @@ func (r *rig) variants(b *testing.B, w *workload) {
 	}
 	b.Run("kip-1248", func(b *testing.B) {
 		if name := "ktier, KIP-1248"; wanted(name) {
-			r.compare(b, w, named{name, r.ktier(w, "kafka-local", r.store.s3URL(""), "--brokers", r.kip1248Broker(b, w))})
+			// That broker holds a copy of the log in this process, which is also the store.
+			r.compare(b, w, named{name, r.ktier(w, "kafka-local", r.store.s3URL(""), "--brokers", r.kip1248Broker(b, w))},
+				named{"ktier, beside KIP-1248", r.ktier(w, "kafka-local", r.store.s3URL(""))})
 		}
 	})
 }
