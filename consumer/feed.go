@@ -104,7 +104,6 @@ func (p *partition) readTail(ctx context.Context) bool {
 		case <-ctx.Done():
 			return false
 		case err := <-a.ended:
-			a.detach()
 			return err == nil || p.brokerRefused(ctx, err, a.progressed(), nil)
 		case <-p.checked:
 			tail, _ := p.cursor()
@@ -147,7 +146,7 @@ func (p *partition) brokerRefused(ctx context.Context, err error, progressed boo
 	switch {
 	case diverged && loss.ResetTo < tail.Offset:
 		return p.truncate(ctx, kgo.EpochOffset{Epoch: loss.ResetToEpoch, Offset: loss.ResetTo})
-	case tail.Offset < v.LogStart, tail.Epoch >= 0 && tail.Offset > v.Lineage.EndOf(tail.Epoch):
+	case !p.tailIsLive():
 		return true // for checkTail
 	case outOfRange && tail.Offset > v.HighWatermark:
 		return p.reset(ctx, v)
