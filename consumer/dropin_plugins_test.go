@@ -166,9 +166,10 @@ func TestDropinKprom(t *testing.T) {
 	dropinBubble(t, func(r *dropinRig) {
 		r.fill("in", 2, 6)
 		want, registry := polltest.Oracle(r.t, r.ClientOpts(), "in", false), prometheus.NewRegistry()
-		cl := r.ktier(kgo.ConsumeTopics("in"), polltest.ToEnd,
+		// With no end: removing a finished partition makes kgo fetch, and count, the other's batches again.
+		cl := r.ktier(kgo.ConsumeTopics("in"),
 			kgo.WithHooks(kprom.NewMetrics("k", kprom.Registry(registry), kprom.FetchAndProduceDetail(kprom.ByNode, kprom.Records))))
-		polltest.Equal(r.t, want, polltest.Drain(r.t, cl))
+		polltest.Equal(r.t, want, polltest.Take(r.t, cl, want.Count()))
 		families, err := registry.Gather()
 		r.must(err)
 		var all, most float64
