@@ -273,7 +273,10 @@ func dropinCompare(t *testing.T, script dropinScript) string {
 	t.Helper()
 	var want, got []string
 	dropinBubble(t, func(r *dropinRig) {
-		script(r, func(opts ...kgo.Opt) dropinClient { return r.plain(opts...) },
+		// A partition whose offset is listed late waits out the long poll, which by
+		// default outlasts a script's quiet spells. This is ktier's own cap.
+		shortPolls := []kgo.Opt{kgo.FetchMaxWait(500 * time.Millisecond)}
+		script(r, func(opts ...kgo.Opt) dropinClient { return r.plain(slices.Concat(shortPolls, opts)...) },
 			func(format string, args ...any) { want = append(want, fmt.Sprintf(format, args...)) })
 	})
 	dropinBubble(t, func(r *dropinRig) {
