@@ -202,13 +202,10 @@ func TestTimesMatchListOffsets(t *testing.T) {
 			times = append(times, all[random.IntN(len(all))].Timestamp+random.Int64N(2))
 		}
 		for _, millis := range times {
-			want, err := broker.Admin().ListOffsetsAfterMilli(t.Context(), millis, topic.Name)
-			if err != nil || want.Error() != nil {
-				t.Fatal(err, want.Error())
-			}
+			want := broker.OffsetsAfter(t, topic.Name, millis)
 			_, stats := run.read(t, false, kgo.ConsumeTopics(topic.Name), consumer.Until(kgo.NewOffset().AfterMilli(millis)))
 			for _, p := range stats.Partitions {
-				if want := want[topic.Name][p.Partition].Offset; p.End != want {
+				if want := want[p.Partition].Offset; p.End != want {
 					t.Errorf("%s-%d at time %d: offset %d, but the broker says %d", p.Topic, p.Partition, millis, p.End, want)
 				}
 			}

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
 )
 
 // MetadataTopic is where Kafka records its tiered segments.
@@ -52,6 +54,19 @@ func (b *Broker) WaitTiered(tb testing.TB, topic string, partition int32, minLoc
 		return nil
 	})
 	return localStart
+}
+
+// OffsetsAfter returns each partition's first offset stamped at or after a time.
+// The broker searches its tier for these, and may fail with an error that a
+// client is meant to retry.
+func (b *Broker) OffsetsAfter(tb testing.TB, topic string, millis int64) map[int32]kadm.ListedOffset {
+	tb.Helper()
+	var found kadm.ListedOffsets
+	b.wait(tb, "search "+topic+" by time", func(ctx context.Context) (err error) {
+		found, err = b.Admin().ListOffsetsAfterMilli(ctx, millis, topic)
+		return errors.Join(err, found.Error())
+	})
+	return found[topic]
 }
 
 // EmptyMetadataTopic deletes every record now in MetadataTopic. The broker
