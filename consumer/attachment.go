@@ -39,7 +39,7 @@ func (pm *pump) attach(ctx context.Context, p *partition, stopAt int64) *attachm
 		return a // a successor may have attached already
 	}
 	a.from, pm.wanted[p.key] = p.tail, a
-	pm.changed()
+	pm.handedOver()
 	if !pm.started {
 		pm.started = true
 		c.wg.Go(pm.run)
@@ -59,7 +59,11 @@ func (a *attachment) detachLocked() {
 	a.cancel()
 	if pm := a.pump; pm.wanted[a.p.key] == a {
 		delete(pm.wanted, a.p.key)
-		pm.changed()
+		if a.p.tail.Offset >= a.stopAt {
+			pm.handedOver()
+		} else {
+			pm.changed()
+		}
 	}
 }
 

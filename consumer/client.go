@@ -55,6 +55,7 @@ type Client struct {
 	partitions map[leader.Key]*partition
 	ready      []*partition // those with a queue, in the order that polls serve them
 	notices    []kgo.Fetch  // errors that belong to no partition's queue
+	onStorage  int          // how many feeds are reading storage
 	pollers    map[*poller]bool
 	gate       gate
 	drained    time.Time // when the embedded client's errors were last collected

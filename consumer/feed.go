@@ -63,13 +63,14 @@ func (p *partition) feed(ctx context.Context) {
 // readStorage reads under v, against which the tail has been checked. Once it is
 // reading, a later view that matters restarts the feed.
 func (p *partition) readStorage(ctx context.Context, v *leader.View, from, until int64) error {
-	setReading := func(reading bool) {
+	count := func(readers int) {
 		p.c.mu.Lock()
 		defer p.c.unlock()
-		p.onStorage = reading
+		p.onStorage = readers > 0
+		p.c.onStorage += readers
 	}
-	setReading(true)
-	defer setReading(false)
+	count(+1)
+	defer count(-1)
 	if p.locator.View() != v {
 		return errViewMoved
 	}

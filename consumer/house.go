@@ -26,8 +26,8 @@ func (c *Client) keepHouse() {
 			c.wake()
 		}
 		c.loans.forgetDropped()
-		nudge(c.tailPump.nudged) // a queue that it waits for may have become undeliverable
-		nudge(c.fallbackPump.nudged)
+		c.tailPump.tick()
+		c.fallbackPump.tick()
 		c.unlock()
 	}
 }

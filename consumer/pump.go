@@ -33,6 +33,7 @@ type pump struct {
 	started   bool
 	wanted    map[leader.Key]*attachment
 	dirty     bool                // the client does not reflect wanted, the pauses or the settings
+	stale     bool                // the same, in a way that can wait for the next house tick
 	interrupt context.CancelFunc  // ends the current poll
 	waiting   map[*partition]int  // entries of ours that are queued
 	heard     map[int32]time.Time // when each leader last gave records
@@ -60,6 +61,25 @@ func (pm *pump) changed() {
 	pm.dirty = true
 	pm.interrupt()
 	nudge(pm.nudged)
+}
+
+// handedOver is changed, for a partition that has left storage or reached its
+// end. Each change makes kgo drop its fetches and load metadata, so while other
+// partitions keep the caller busy these are gathered. The caller holds c.mu.
+func (pm *pump) handedOver() {
+	if pm.source == FromBroker && pm.c.onStorage > 0 {
+		pm.stale = true
+	} else {
+		pm.changed()
+	}
+}
+
+// tick is called at each house tick. The caller holds c.mu.
+func (pm *pump) tick() {
+	if pm.stale {
+		pm.changed()
+	}
+	nudge(pm.nudged) // a queue that it waits for may have become undeliverable
 }
 
 // heldBack reports whether the pump is waiting for the caller or for the rate,
@@ -126,7 +146,7 @@ func (pm *pump) step() {
 	c.mu.Lock()
 	if pm.dirty {
 		wanted, pauses, settings := maps.Clone(pm.wanted), c.paused, c.fetch
-		pm.dirty = false
+		pm.dirty, pm.stale = false, false
 		c.unlock()
 		pm.reconcile(wanted, pauses, settings)
 		return

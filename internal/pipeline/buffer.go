@@ -18,6 +18,9 @@ type buffer struct {
 	refs   atomic.Int32
 }
 
+// withSpare adds room for what encryption stores with each chunk.
+func withSpare(size int64) int64 { return size + size/1024 }
+
 func (e *Engine) newBuffer(n int64) *buffer {
 	var b *buffer
 	size := n
@@ -26,7 +29,7 @@ func (e *Engine) newBuffer(n int64) *buffer {
 		size = e.pieceSize
 	}
 	if b == nil {
-		b = &buffer{engine: e, data: make([]byte, size)}
+		b = &buffer{engine: e, data: make([]byte, withSpare(size))}
 	}
 	b.data = b.data[:n]
 	b.refs.Store(1)
@@ -47,7 +50,7 @@ func (b *buffer) release() {
 			b.data[i] = poisonByte
 		}
 	}
-	if int64(cap(b.data)) == b.engine.pieceSize {
+	if int64(cap(b.data)) == withSpare(b.engine.pieceSize) {
 		b.engine.buffers.Put(b)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+
+	"github.com/ktier/ktier/internal/transforms"
 )
 
 const (
@@ -44,7 +46,7 @@ type download struct {
 	freed    chan struct{} // nudges the planner when that falls
 
 	reserve     int64 // what the turn holds of the lane; 0 before it begins
-	reserveBusy atomic.Bool
+	reserveUsed atomic.Int64
 
 	// The reader reports its progress here. With none, the turn never ends early.
 	advanced     atomic.Int64
@@ -60,8 +62,10 @@ type piece struct {
 	err  error
 
 	size  int64
-	extra int64 // what it took of the lane; 0 if it used the reserve
+	extra bool // its room came from the lane, not from the reserve
 }
+
+func (p *piece) room() int64 { return max(p.size, 1) }
 
 // startDownload begins at an offset, or at a cursor if that has a span.
 func (e *Engine) startDownload(ctx context.Context, l *lane, source Source, from, until int64, resume cursor) *download {
@@ -130,6 +134,9 @@ func (d *download) beginTurn(s *span, size int64) (int64, error) {
 		d.window.Store(min(d.window.Load(), size+int64(perOffset*float64(d.until-s.loc.From))))
 	}
 	reserve := max(d.engine.pieceSize, s.reader.ChunkSize())
+	if rest := segment.Size - s.start; rest < reserve+reserve/2 {
+		reserve = max(reserve, rest) // or a sliver would cost the turn a second round trip
+	}
 	if err := d.lane.acquire(d.ctx, reserve); err != nil {
 		return 0, err
 	}
@@ -175,12 +182,12 @@ func (d *download) makeRoom(p *piece) error {
 		if d.advanced.Load() >= turnLength*max(d.reserve, d.largestBatch.Load()) && d.lane.contended() {
 			return errYield
 		}
-		if d.inFlight.Load() < min(d.window.Load(), d.lane.share(d.lane.size)) {
-			if d.reserveBusy.CompareAndSwap(false, true) {
+		if inFlight := d.inFlight.Load(); inFlight < d.window.Load() {
+			if used := d.reserveUsed.Load(); used == 0 || used+p.room() <= d.reserve {
+				d.reserveUsed.Add(p.room())
 				break
 			}
-			if extra := max(p.size, 1); d.lane.try(extra) {
-				p.extra = extra
+			if p.extra = inFlight < d.lane.share(d.lane.size) && d.lane.try(p.room()); p.extra {
 				break
 			}
 		}
@@ -203,7 +210,11 @@ func (d *download) fetch(p *piece) {
 	if p.size == 0 {
 		return
 	}
-	if err := p.span.reader.ReadLog(p.span.ctx, p.buf.data, p.pos); err != nil {
+	read := p.span.reader.ReadLog
+	if r, ok := p.span.reader.(transforms.InPlaceReader); ok {
+		read = r.ReadLogInPlace
+	}
+	if err := read(p.span.ctx, p.buf.data, p.pos); err != nil {
 		p.err = p.span.fail(err)
 	}
 }
@@ -218,10 +229,10 @@ func (d *download) free(p *piece) {
 	}
 	d.window.Store(min(d.window.Load()+growth*p.size, d.lane.size))
 	d.inFlight.Add(-p.size)
-	if p.extra > 0 {
-		d.lane.add(-p.extra)
+	if p.extra {
+		d.lane.add(-p.room())
 	} else {
-		d.reserveBusy.Store(false)
+		d.reserveUsed.Add(-p.room())
 	}
 	nudge(d.freed)
 }

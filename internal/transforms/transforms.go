@@ -1,5 +1,5 @@
-// Package transforms lets ktier's own tools learn how a segment is stored,
-// which the layouts' public interface does not say.
+// Package transforms tells ktier's own code about a segment's compression and
+// encryption, which the layouts' public interface hides.
 package transforms
 
 import "context"
@@ -22,4 +22,11 @@ func Tell(ctx context.Context, s Set) {
 	if to, ok := ctx.Value(key{}).(*Set); ok {
 		*to = s
 	}
+}
+
+// An InPlaceReader is a SegmentReader that saves a second buffer for each read
+// in flight if it may download into the caller's.
+type InPlaceReader interface {
+	// ReadLogInPlace is ReadLog, but may write to all of p's capacity.
+	ReadLogInPlace(ctx context.Context, p []byte, pos int64) error
 }

@@ -95,17 +95,13 @@ type dataKey struct {
 	aad []byte
 }
 
-// decrypt appends the plaintext to dst or, if dst is nil, writes it over the
-// ciphertext.
-func (k *dataKey) decrypt(dst, stored []byte) ([]byte, error) {
+// decrypt writes the plaintext over the ciphertext.
+func (k *dataKey) decrypt(stored []byte) ([]byte, error) {
 	if len(stored) < ivSize+tagSize {
 		return nil, corrupt("%d bytes are too few to be encrypted", len(stored))
 	}
 	iv, ciphertext := stored[:ivSize], stored[ivSize:]
-	if dst == nil {
-		dst = ciphertext[:0]
-	}
-	plain, err := k.gcm.Open(dst, iv, ciphertext, k.aad)
+	plain, err := k.gcm.Open(ciphertext[:0], iv, ciphertext, k.aad)
 	if err != nil {
 		return nil, corrupt("decrypting: %w", err)
 	}

@@ -3,12 +3,16 @@ package aiven
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/ktier/ktier/internal/objectname"
+	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
 )
+
+var _ transforms.InPlaceReader = (*segmentReader)(nil)
 
 type segmentReader struct {
 	reader     *Reader
@@ -49,6 +53,11 @@ func (s *segmentReader) readAt(ctx context.Context, suffix string, p []byte, pos
 }
 
 func (s *segmentReader) ReadLog(ctx context.Context, p []byte, pos int64) error {
+	return s.ReadLogInPlace(ctx, slices.Clip(p), pos)
+}
+
+// ReadLogInPlace implements [transforms.InPlaceReader].
+func (s *segmentReader) ReadLogInPlace(ctx context.Context, p []byte, pos int64) error {
 	t := &s.chunks
 	switch {
 	case pos < 0 || pos > t.logSize-int64(len(p)):
@@ -61,16 +70,22 @@ func (s *segmentReader) ReadLog(ctx context.Context, p []byte, pos int64) error 
 
 	first, last := pos/t.chunkSize, (pos+int64(len(p))-1)/t.chunkSize
 	base := t.storedStart(first)
-	stored := s.reader.scratch.get(t.storedStart(last+1) - base)
-	defer s.reader.scratch.put(stored)
-	if err := s.readAt(ctx, objectname.Log, *stored, base); err != nil {
+	var stored []byte
+	if size := t.storedStart(last+1) - base; !s.compressed && size <= int64(cap(p)) {
+		stored = p[:size] // plaintext only moves towards the start, so it spares later chunks
+	} else {
+		scratch := s.reader.scratch.get(size)
+		defer s.reader.scratch.put(scratch)
+		stored = *scratch
+	}
+	if err := s.readAt(ctx, objectname.Log, stored, base); err != nil {
 		return err
 	}
 	for i := first; i <= last; i++ {
-		chunk := (*stored)[t.storedStart(i)-base : t.storedStart(i+1)-base]
+		chunk := stored[t.storedStart(i)-base : t.storedStart(i+1)-base]
 		skip := max(pos-t.start(i), 0)
 		n := min(t.size(i)-skip, int64(len(p)))
-		if err := s.decodePart(p[:n], chunk, t.size(i), skip); err != nil {
+		if err := s.decode(p[:n], chunk, t.size(i), skip); err != nil {
 			return fmt.Errorf("%s: chunk %d at stored position %d: %w", s.Name(), i, t.storedStart(i), err)
 		}
 		p = p[n:]
@@ -78,32 +93,31 @@ func (s *segmentReader) ReadLog(ctx context.Context, p []byte, pos int64) error 
 	return nil
 }
 
-// decodePart fills dst from position skip of a chunk that decodes to size bytes.
-func (s *segmentReader) decodePart(dst, stored []byte, size, skip int64) error {
-	if int64(len(dst)) == size {
-		return s.decode(dst, stored)
-	}
-	whole := s.reader.scratch.get(size)
-	defer s.reader.scratch.put(whole)
-	if err := s.decode(*whole, stored); err != nil {
-		return err
-	}
-	copy(dst, (*whole)[skip:])
-	return nil
-}
-
-// decode fills dst with one whole chunk. It may overwrite stored.
-func (s *segmentReader) decode(dst, stored []byte) (err error) {
-	if !s.compressed {
-		_, err = s.key.decrypt(dst[:0], stored)
-		return err
-	}
+// decode fills dst from position skip of a chunk that decodes to size bytes. It
+// may overwrite stored.
+func (s *segmentReader) decode(dst, stored []byte, size, skip int64) (err error) {
 	if s.key != nil {
-		if stored, err = s.key.decrypt(nil, stored); err != nil {
+		if stored, err = s.key.decrypt(stored); err != nil {
 			return err
 		}
 	}
-	out, err := s.reader.zstd.upTo(dst, stored)
+	switch {
+	case !s.compressed:
+		copy(dst, stored[skip:])
+	case int64(len(dst)) == size:
+		return s.inflate(dst, stored)
+	default:
+		whole := s.reader.scratch.get(size)
+		defer s.reader.scratch.put(whole)
+		err = s.inflate(*whole, stored)
+		copy(dst, (*whole)[skip:])
+	}
+	return err
+}
+
+// inflate fills dst with one whole chunk.
+func (s *segmentReader) inflate(dst, frame []byte) error {
+	out, err := s.reader.zstd.upTo(dst, frame)
 	if err != nil {
 		return corrupt("decompressing: %w", err)
 	}
@@ -131,7 +145,7 @@ func (s *segmentReader) ReadIndex(ctx context.Context, index remotereader.Index)
 	if s.key == nil {
 		return data, nil
 	}
-	data, err := s.key.decrypt(nil, data)
+	data, err := s.key.decrypt(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %s index: %w", s.objectKey(objectname.Indexes), index, err)
 	}
