@@ -87,7 +87,7 @@ func (d *discovery) run() {
 		if d.complete() && len(d.missing) == 0 {
 			tries = 0
 		} else {
-			wait = min(wait, firstViewWait<<min(tries, 10), longestViewWait)
+			wait = min(wait, viewWait(tries+1))
 		}
 		c.unlock()
 		select {

@@ -10,7 +10,9 @@
 // For a backfill, add [Until] and range over [Client.Records]. To spread one
 // over machines, use a group or a [Plan]; to resume one, [Client.Checkpoint].
 // [Fallback] limits how much may go through the brokers, and [Client.Stats] and
-// [OnSwitch] show what does.
+// [OnSwitch] show what does. Before a long run, [Check] finds what would send it
+// through the brokers. Package [github.com/ktier/ktier/consumer/metrics]
+// publishes the stats through OpenTelemetry.
 //
 // # Errors
 //

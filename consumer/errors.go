@@ -7,7 +7,6 @@ import (
 	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/pipeline"
-	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -100,9 +99,7 @@ func reasonFor(err error) fallback.Reason {
 		{remotereader.ErrUnavailable, fallback.Unavailable},
 		{remotereader.ErrMissing, fallback.Missing},
 		{remotereader.ErrCorrupt, fallback.Corrupt},
-		{recordbatch.ErrCorrupt, fallback.Corrupt},
 		{remotereader.ErrUnsupported, fallback.Unsupported},
-		{recordbatch.ErrUnsupported, fallback.Unsupported},
 		{pipeline.ErrUndecided, fallback.Undecided},
 		{locate.ErrUnlocated, fallback.Unlocated},
 	} {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/recovery"
 )
 
 // recover acts on a failure of storage under view was, and reports whether the
@@ -34,18 +34,18 @@ func (p *partition) recover(ctx context.Context, err error, was *leader.View) bo
 
 	failure := storageError(p.key.Topic, p.key.Partition, tail.Offset, err)
 	p.locator.Doubt(ctx, err)
-	action := c.cfg.policy.Decide(&p.history, fallback.Failure{
+	action := p.history.Decide(c.cfg.policy, recovery.Failure{
 		Reason: failure.Reason, Time: time.Now(), Offset: tail.Offset,
 		Progressed: p.storageWorked, BrokerHasIt: tail.Offset >= v.BrokerStart,
 	})
 	p.storageWorked = false
 	switch action {
-	case fallback.Report:
+	case recovery.Report:
 		c.log(kgo.LogLevelError, "storage failed", p.key, failure.Error())
 		p.report(ctx, failure)
 		return c.prober.await(ctx, p, false)
-	case fallback.BrokerForSegment, fallback.BrokerUntilRecovery:
-		return p.fallBack(ctx, failure, action == fallback.BrokerForSegment)
+	case recovery.BrokerForSegment, recovery.BrokerUntilRecovery:
+		return p.fallBack(ctx, failure, action == recovery.BrokerForSegment)
 	}
 	return true
 }

@@ -43,7 +43,7 @@ func TestOneBadSegmentCostsOnlyThatSegment(t *testing.T) {
 				if s := w.seenSwitches(); s[1].Reason != reason || s[1].Offset != bad.StartOffset || s[2].Offset != bad.EndOffset+1 {
 					w.Errorf("switches: %v", s)
 				}
-				if s := cl.Stats(); s.Fallback.Records != segmentOffsets || s.Fallbacks[reason] != 1 {
+				if s := cl.Stats(); s.Fallback.Records != segmentOffsets || s.FallbackSwitches[reason] != 1 {
 					w.Errorf("stats: %+v", s)
 				}
 				if !strings.Contains(log.String(), "("+string(reason)+")") {
@@ -74,7 +74,7 @@ func TestOutageFallsBackAndReturns(t *testing.T) {
 				time.Sleep(10 * time.Second)
 				polltest.Equal(w, want, joined(got, polltest.Drain(w, cl)))
 				w.wantSources(consumer.FromStorage, consumer.FromFallback, consumer.FromStorage, consumer.FromBroker)
-				if s := cl.Stats(); s.Fallbacks[reason] != 1 || s.Fallback.Records > 10*segmentOffsets {
+				if s := cl.Stats(); s.FallbackSwitches[reason] != 1 || s.Fallback.Records > 10*segmentOffsets {
 					w.Errorf("stats: %+v", s)
 				}
 			})
@@ -136,7 +136,7 @@ func TestFailingBucketIsProbedOnceForTheClient(t *testing.T) {
 			return memstore.Fault{Err: remotereader.ErrExpired}
 		})
 		cl := w.client() // never polled, so every partition stays in the tier
-		polltest.Eventually(w, "all have fallen back", func() bool { return cl.Stats().Fallbacks[fallback.Expired] == 40 })
+		polltest.Eventually(w, "all have fallen back", func() bool { return cl.Stats().FallbackSwitches[fallback.Expired] == 40 })
 		requests.Store(0)
 		time.Sleep(5 * time.Minute)
 		if n := requests.Load(); n < 5 || n > 80 {

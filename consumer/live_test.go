@@ -29,7 +29,7 @@ const livePartitions = 3
 
 // produceLive writes rounds from two transactional producers and a plain one,
 // each with its own codec, and then a last record to every partition.
-func produceLive(ctx context.Context, base []kgo.Opt, topic string, rounds int, last string) error {
+func produceLive(ctx context.Context, base []kgo.Opt, topic string, rounds int, last string) (failure error) {
 	var group errgroup.Group
 	for i, codec := range []kgo.CompressionCodec{kgo.NoCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
 		opts := append([]kgo.Opt{kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(codec),
@@ -52,7 +52,7 @@ func produceLive(ctx context.Context, base []kgo.Opt, topic string, rounds int, 
 		if i == 0 {
 			defer func() {
 				for p := range int32(livePartitions) {
-					cl.ProduceSync(ctx, &kgo.Record{Partition: p, Key: []byte(last)})
+					failure = errors.Join(failure, cl.ProduceSync(ctx, &kgo.Record{Partition: p, Key: []byte(last)}).FirstErr())
 				}
 			}()
 		}
@@ -83,8 +83,7 @@ func TestLiveOnRealKafka(t *testing.T) {
 			const topic = "live"
 			broker := realkafka.Start(t, realkafka.Options{Version: version})
 			broker.CreateTieredTopic(t, topic, livePartitions, 32<<10)
-			ctx := polltest.Context(t)
-			if err := produceLive(ctx, broker.Opts(), topic, 10, "first"); err != nil {
+			if err := produceLive(polltest.Context(t), broker.Opts(), topic, 10, "first"); err != nil {
 				t.Fatal(err)
 			}
 			for p := range int32(livePartitions) {
@@ -92,6 +91,7 @@ func TestLiveOnRealKafka(t *testing.T) {
 			}
 
 			// The readers are slower than the producers, so tiering keeps ahead of them.
+			ctx := polltest.Context(t)
 			var group errgroup.Group
 			got, clients := make([]polltest.Records, 2), make([]*consumer.Client, 2)
 			for i := range clients {
@@ -137,7 +137,7 @@ func TestKafkasSayOnRealKafka(t *testing.T) {
 	broker.Allow(t, kadm.OpRead, realkafka.Topic(realkafka.MetadataTopic))
 	broker.Allow(t, kadm.OpDescribe, realkafka.Topic(topic))
 	client := func(t *testing.T, reader remotereader.RemoteStorageReader, opts ...kgo.Opt) *consumer.Client {
-		return polltest.NewClient(t, reader, broker.UserOpts(), append(opts, kgo.ConsumeTopics(topic), polltest.ToEnd, consumer.CheckPeriod(period))...)
+		return polltest.NewClient(t, reader, broker.UserOpts(), append([]kgo.Opt{kgo.ConsumeTopics(topic), polltest.ToEnd, consumer.CheckPeriod(period)}, opts...)...)
 	}
 	// afterTheLease polls once the stated period is over: whatever the client
 	// could ask meanwhile, it may no longer deliver on an older answer.
@@ -172,7 +172,7 @@ func TestKafkasSayOnRealKafka(t *testing.T) {
 			}
 			return memstore.Fault{}
 		})
-		cl := client(t, polltest.CorpusReader(t, c, flaky), readCommitted)
+		cl := client(t, polltest.CorpusReader(t, c, flaky), readCommitted, consumer.CheckPeriod(time.Minute)) // the broker may be slow
 		if err := c.Check(topic, 0, true, 0, 1<<62, polltest.Drain(t, cl)[0]); err != nil {
 			t.Error(err)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -60,6 +61,10 @@ func readConfig(opts []kgo.Opt) (config, error) {
 		return cfg, fmt.Errorf("consumer.CheckPeriod: %v is not positive", cfg.checkPeriod)
 	case cfg.noBroker && cfg.locator != nil:
 		return cfg, errors.New("consumer.WithLocator cannot be used with consumer.NoBroker")
+	case !cfg.noBroker && len(cfg.topicIDs) > 0:
+		return cfg, errors.New("consumer.TopicID needs consumer.NoBroker; with a broker, give the ID in consumer.ConsumeRanges")
+	case slices.ContainsFunc(cfg.onSwitch, func(fn func(Switch)) bool { return fn == nil }):
+		return cfg, errors.New("consumer.OnSwitch: the function is nil")
 	case cfg.hasRanges && cfg.until != nil:
 		return cfg, errors.New("consumer.Until cannot be used with consumer.ConsumeRanges: each range has its own end")
 	case cfg.until != nil && !describe(*cfg.until).isPlace():
@@ -73,8 +78,8 @@ func readConfig(opts []kgo.Opt) (config, error) {
 
 // Memory sets the budget for bytes being downloaded, bytes being decoded and
 // records waiting for a poll, over all partitions: 256 MiB by default, and at
-// least 1 MiB. Half of it can be in flight, which bounds the speed. A batch
-// larger than a quarter of it is still read, alone.
+// least 1 MiB. About half of it can be in flight, which bounds the speed. A
+// batch too large for the budget is still read, alone.
 func Memory(bytes int64) kgo.Opt { return newOption(func(c *config) { c.memory = bytes }) }
 
 // Fallback sets what happens when storage fails. The default, [fallback.Auto],
@@ -119,6 +124,10 @@ type Locator interface {
 	// Segments returns the segments that span an offset and whose upload has
 	// finished, best first, or none if it is not tiered. They need not be on the
 	// leader's lineage: the client checks that, from Segment.Epochs.
+	//
+	// Each needs its ID, offsets, Size and any CustomMetadata. Without Epochs only
+	// each batch is checked, and without MaxTimestamp a search by time reads an
+	// index of every segment.
 	Segments(ctx context.Context, partition remotereader.Partition, offset int64) ([]remotereader.Segment, error)
 }
 
@@ -133,6 +142,9 @@ func WithLocator(locator Locator) kgo.Opt {
 // after it, and what was never tiered is not there. The client stops at the end
 // of the bucket's data, as with [Until]. Under read_committed it stops before
 // the first transaction that has no marker, with a [StorageError].
+//
+// Every segment of a partition is described before its first record, which takes
+// a request or more for each.
 func NoBroker() kgo.Opt { return newOption(func(c *config) { c.noBroker = true }) }
 
 // TopicID chooses, with [NoBroker], between topics that had the same name. By
@@ -152,11 +164,13 @@ func SkipHoles() kgo.Opt { return newOption(func(c *config) { c.skipHoles = true
 func ReuseBuffers() kgo.Opt { return newOption(func(c *config) { c.reuse = true }) }
 
 // PoisonBuffers is [ReuseBuffers] for tests: it overwrites released records, so
-// that code which keeps one fails at once rather than now and then.
+// that code which keeps one fails at once rather than now and then. Buffers
+// are then written twice, and record structs are not reused.
 func PoisonBuffers() kgo.Opt { return newOption(func(c *config) { c.reuse, c.poison = true, true }) }
 
 // OnSwitch adds a function that is called whenever a partition changes source.
 // It is called concurrently for different partitions, and holds up its own.
+// Close waits for it, so to stop on a fallback, cancel the poll's context.
 func OnSwitch(fn func(Switch)) kgo.Opt {
 	return newOption(func(c *config) { c.onSwitch = append(c.onSwitch, fn) })
 }

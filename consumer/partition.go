@@ -7,9 +7,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/recovery"
 )
 
 // A partition is the subscription state of one partition, and the only owner of
@@ -27,7 +27,7 @@ type partition struct {
 	resumed chan struct{} // nudged when the user resumes it
 
 	// These belong to the feed's goroutine.
-	history       fallback.History
+	history       recovery.History
 	brokerErrors  int  // in a row
 	storageWorked bool // since its last failure
 

@@ -17,7 +17,7 @@ import (
 func TestVersion1FilesOpen(t *testing.T) {
 	id := remotereader.UUID{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}
 	for name, want := range map[string]Plan{
-		"plan-v1.json": {Version: 1, Shards: []Shard{
+		"plan-v1.json": {Shards: []Shard{
 			{Bytes: 1 << 20, Ranges: []Range{{Topic: "orders", TopicID: id, Until: new(int64(5000))}}},
 			{Bytes: 1048000, Ranges: []Range{
 				{Topic: "orders", TopicID: id, From: 5000, Until: new(int64(1<<53 + 1))},
@@ -25,7 +25,7 @@ func TestVersion1FilesOpen(t *testing.T) {
 			}},
 			{Ranges: []Range{}},
 		}},
-		"checkpoint-v1.json": {Version: 1, Label: "shard 0", Shards: []Shard{
+		"checkpoint-v1.json": {Label: "shard 0", Shards: []Shard{
 			{Ranges: []Range{{Topic: "orders", TopicID: id, From: 1200, Until: new(int64(5000)), LeaderEpoch: new(int32(0))}}},
 		}},
 	} {

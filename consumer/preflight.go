@@ -35,12 +35,11 @@ type PartitionReport struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 
-	// The bucket serves [From, TierEnd) apart from Holes, each of which is a
-	// first offset and the one after the last. Only a broker has the rest.
-	From    int64      `json:"from"`
-	TierEnd int64      `json:"tier_end"`
-	Until   int64      `json:"until"`
-	Holes   [][2]int64 `json:"holes"`
+	// The bucket serves [From, TierEnd) apart from Holes. Only a broker has the rest.
+	From    int64  `json:"from"`
+	TierEnd int64  `json:"tier_end"`
+	Until   int64  `json:"until"`
+	Holes   []Hole `json:"holes"`
 
 	// StorageBytes is the size of Kafka's log, before any plugin's compression.
 	// BrokerBytes, for the offsets from TierEnd on, is always an estimate.
@@ -59,10 +58,16 @@ type PartitionReport struct {
 	Retention string `json:"retention"`
 }
 
+// A Hole is offsets [From, Until) that the bucket should have, and lacks.
+type Hole struct {
+	From  int64 `json:"from"`
+	Until int64 `json:"until"`
+}
+
 // A Problem is a fault, as first met, and its fix.
 type Problem struct {
-	// Kind is "acl", "credentials", "region", "key", "not-tiered", "hole", or
-	// one of the reasons of package fallback.
+	// Kind is "acl", "credentials", "region", "key", "not-tiered", "hole",
+	// "empty", or one of the reasons of package fallback.
 	Kind   string `json:"kind"`
 	Detail string `json:"detail"`
 	Fix    string `json:"fix"`
@@ -85,7 +90,7 @@ func (r Report) Err() error {
 // Faults are in the report, and [Report.Err] returns them; an error from Check
 // itself means that it could not look.
 //
-// It opens a sample of the segments, reads records for at most two seconds, and
+// It opens a sample of the segments, reads records for about two seconds, and
 // sends no broker a fetch of a tiered offset. So it does not use KIP-1248.
 func Check(ctx context.Context, reader remotereader.RemoteStorageReader, opts ...kgo.Opt) (Report, error) {
 	c, err := newPlanner("consumer.Check", reader, opts)
@@ -98,6 +103,7 @@ func Check(ctx context.Context, reader remotereader.RemoteStorageReader, opts ..
 	starts, err := c.planStarts(ctx)
 	if problem, ok := diagnose(err); ok && ctx.Err() == nil {
 		report.Problems = append(report.Problems, problem)
+		refineFixes(ctx, reader, slices.Min(c.named()), report.Problems)
 		return report, nil
 	} else if err != nil {
 		return Report{}, err
@@ -109,7 +115,7 @@ func Check(ctx context.Context, reader remotereader.RemoteStorageReader, opts ..
 		locator := c.finder.Track(key)
 		defer locator.Close()
 		f.surveys = append(f.surveys, &survey{preflight: f, locator: locator, start: starts[key], PartitionReport: PartitionReport{
-			Topic: key.Topic, Partition: key.Partition, Holes: [][2]int64{}, Retention: retentionUnknown,
+			Topic: key.Topic, Partition: key.Partition, Holes: []Hole{}, Retention: retentionUnknown,
 		}})
 	}
 	var wg sync.WaitGroup
@@ -122,7 +128,11 @@ func Check(ctx context.Context, reader remotereader.RemoteStorageReader, opts ..
 	if err := ctx.Err(); err != nil {
 		return Report{}, err
 	}
-	return report, f.conclude(&report, configs, speed)
+	if err := f.conclude(&report, configs, speed); err != nil {
+		return Report{}, err
+	}
+	refineFixes(ctx, reader, f.surveys[0].Topic, report.Problems)
+	return report, nil
 }
 
 // A preflight is one call of Check.
@@ -179,8 +189,15 @@ func (f *preflight) conclude(report *Report, configs map[string]topicConfig, spe
 			report.Problems[i].Partitions++
 		}
 	}
-	if len(report.Problems) == 0 && bytes == 0 && offsets > 0 {
+	switch {
+	case len(report.Problems) > 0 || bytes > 0:
+	case offsets > 0:
 		report.Problems = append(report.Problems, notTiered(configs))
+	default:
+		report.Problems = append(report.Problems, Problem{
+			Kind: "empty", Detail: "there are no offsets between the start and the end, so the bucket was not tried",
+			Fix: "check the topic, and where the run starts and ends",
+		})
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,7 +11,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/layouts"
 	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -59,10 +62,26 @@ func diagnose(err error) (Problem, bool) {
 	return p, true
 }
 
+// refineFixes names the right prefix or layout, where a wrong one may be the
+// cause and the reader is one of ours.
+func refineFixes(ctx context.Context, reader remotereader.RemoteStorageReader, topic string, problems []Problem) {
+	misplaced := func(p Problem) bool { return layouts.MayBeMisplaced(p.Kind) }
+	given, ours := site.Of(reader)
+	if !ours || !slices.ContainsFunc(problems, misplaced) {
+		return
+	}
+	found, ok := layouts.Search(ctx, given, topic)
+	for i, p := range problems {
+		if ok && misplaced(p) {
+			problems[i].Fix = layouts.Fix(given, found, "")
+		}
+	}
+}
+
 func holeProblem(r PartitionReport, nothingElse bool) Problem {
 	p := Problem{
 		Kind:   "hole",
-		Detail: fmt.Sprintf("offsets %d to %d of %s-%d are in no segment that could be found, and on no leader's disk", r.Holes[0][0], r.Holes[0][1]-1, r.Topic, r.Partition),
+		Detail: fmt.Sprintf("offsets %d to %d of %s-%d are in no segment that could be found, and on no leader's disk", r.Holes[0].From, r.Holes[0].Until-1, r.Topic, r.Partition),
 		Fix:    "restore the segments, or read the ranges on either side of each hole",
 	}
 	if nothingElse {

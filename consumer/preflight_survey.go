@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -136,7 +137,7 @@ func (s *survey) walk(ctx context.Context) error {
 			return nil
 		case err != nil && reasonFor(err) == fallback.Unlocated:
 			s.addHole(s.TierEnd, s.holeEnd(ctx, err))
-			s.TierEnd = s.Holes[len(s.Holes)-1][1]
+			s.TierEnd = s.Holes[len(s.Holes)-1].Until
 			continue
 		case err != nil:
 			return err
@@ -189,10 +190,10 @@ func (s *survey) holeEnd(ctx context.Context, err error) int64 {
 }
 
 func (s *survey) addHole(from, until int64) {
-	if last := len(s.Holes) - 1; last >= 0 && s.Holes[last][1] == from {
-		s.Holes[last][1] = until
+	if last := len(s.Holes) - 1; last >= 0 && s.Holes[last].Until == from {
+		s.Holes[last].Until = until
 	} else {
-		s.Holes = append(s.Holes, [2]int64{from, until})
+		s.Holes = append(s.Holes, Hole{from, until})
 	}
 }
 
@@ -229,13 +230,13 @@ func (s *survey) findMissing(ctx context.Context) {
 	holes := s.Holes
 	for _, m := range s.marks {
 		if unlisted(m) {
-			holes = append(holes, [2]int64{m.from, m.until})
+			holes = append(holes, Hole{m.from, m.until})
 		}
 	}
-	slices.SortFunc(holes, func(a, b [2]int64) int { return slices.Compare(a[:], b[:]) })
+	slices.SortFunc(holes, func(a, b Hole) int { return cmp.Compare(a.From, b.From) })
 	s.Holes, s.marks = nil, slices.DeleteFunc(s.marks, unlisted)
 	for _, hole := range holes {
-		s.addHole(hole[0], hole[1])
+		s.addHole(hole.From, hole.Until)
 	}
 }
 

@@ -96,10 +96,12 @@ func (c *Client) notice(topic string, partition int32, err error) {
 	}) {
 		return
 	}
-	c.notices = append(c.notices, kgo.Fetch{Topics: []kgo.FetchTopic{{
-		Topic: topic, Partitions: []kgo.FetchPartition{{Partition: partition, Err: err}},
-	}}})
+	c.notices = append(c.notices, errFetch(topic, partition, err))
 	c.wake()
+}
+
+func errFetch(topic string, partition int32, err error) kgo.Fetch {
+	return kgo.Fetch{Topics: []kgo.FetchTopic{{Topic: topic, Partitions: []kgo.FetchPartition{{Partition: partition, Err: err}}}}}
 }
 
 // deliverable reports whether a poll may take the front of the queue.

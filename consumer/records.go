@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"math"
 
@@ -48,14 +49,27 @@ func (c *Client) yieldPoll(ctx context.Context, yield func(*kgo.Record, error) b
 			more = yield(r, nil)
 		}
 		if p.Err != nil && more {
-			more = yield(nil, p.Err)
+			more = yield(nil, located(p))
 		} else if p.Err != nil {
 			c.mu.Lock()
-			c.notices = append(c.notices, kgo.Fetch{Topics: []kgo.FetchTopic{{Topic: p.Topic, Partitions: []kgo.FetchPartition{{Partition: p.Partition, Err: p.Err}}}}})
+			c.notices = append(c.notices, errFetch(p.Topic, p.Partition, p.Err))
 			c.unlock()
 		}
 	})
 	return more && !fetches.IsClientClosed() && (ctx.Err() == nil || !errors.Is(err, ctx.Err()))
+}
+
+// located returns a fetch's error, with the topic and partition in its text.
+func located(p kgo.FetchTopicPartition) error {
+	_, isStorage := errors.AsType[*StorageError](p.Err)
+	_, isLost := errors.AsType[*LostError](p.Err)
+	switch {
+	case p.Topic == "" || isStorage || isLost:
+		return p.Err
+	case p.Partition < 0:
+		return fmt.Errorf("topic %q: %w", p.Topic, p.Err)
+	}
+	return fmt.Errorf("%s-%d: %w", p.Topic, p.Partition, p.Err)
 }
 
 // A turn is one partition's records in a poll of Records. No other poll is

@@ -62,7 +62,7 @@ func (c *Client) findTime(ctx context.Context, locator *locate.Partition, millis
 		if !c.cfg.policy.Allowed() || offset < v.BrokerStart {
 			return 0, failure
 		}
-		c.announce(Switch{Topic: failure.Topic, Partition: failure.Partition, Offset: offset, To: FromFallback, Reason: failure.Reason, Err: failure})
+		c.announce(Switch{Topic: failure.Topic, Partition: failure.Partition, Offset: offset, To: FromFallback, Reason: failure.Reason, Failure: failure})
 	}
 	if offset, err = c.cluster.OffsetAfter(ctx, v, millis, c.committed); offset < 0 {
 		offset = end

@@ -11,20 +11,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
-	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
 
-const (
-	// maxShards is also the most that a Kubernetes indexed Job can run.
-	maxShards = 100_000
-
-	// planViewTries is enough to see out an election.
-	planViewTries = 7
-)
+// maxShards is also the most that a Kubernetes indexed Job can run.
+const maxShards = 100_000
 
 // NewPlan divides what a client with these options would consume into shards of
 // about equal bytes, at most 100,000. The options are those of [NewClient], with
@@ -65,51 +57,7 @@ func NewPlan(ctx context.Context, reader remotereader.RemoteStorageReader, shard
 	if err := group.Wait(); err != nil {
 		return Plan{}, err
 	}
-	return Plan{Version: planVersion, Shards: divide(slices.Concat(stretches...), shards)}, nil
-}
-
-// newPlanner returns a client that is connected but consumes nothing.
-func newPlanner(caller string, reader remotereader.RemoteStorageReader, opts []kgo.Opt) (*Client, error) {
-	c, err := configure(reader, opts)
-	if err != nil {
-		return nil, err
-	}
-	switch {
-	case c.member != nil || c.cfg.hasRanges:
-		return nil, errors.New(caller + " cannot be used with kgo.ConsumerGroup or consumer.ConsumeRanges")
-	case len(c.topics) == 0 && len(c.pinned) == 0:
-		return nil, errors.New(caller + " needs kgo.ConsumeTopics or kgo.ConsumePartitions")
-	case c.cfg.until == nil:
-		c.cfg.until = new(kgo.NewOffset().AtEnd())
-	}
-	c.cfg.policy = fallback.Off() // or a search by time could go to a broker
-	return c, c.connect(opts, kgo.NewClient)
-}
-
-// planStarts returns where each partition to be planned begins.
-func (c *Client) planStarts(ctx context.Context) (map[leader.Key]place, error) {
-	found, err := c.discovery.list(ctx, slices.AppendSeq(slices.Clone(c.topics), maps.Keys(c.pinned)))
-	if err != nil {
-		return nil, err
-	}
-	starts := make(map[leader.Key]place)
-	for topic, f := range found {
-		if f.err != nil {
-			return nil, fmt.Errorf("topic %q: %w", topic, f.err)
-		}
-		if c.regex || slices.Contains(c.topics, topic) {
-			for _, index := range f.partitions {
-				starts[leader.Key{Topic: topic, Partition: index}] = describe(c.start)
-			}
-		}
-		for index, offset := range c.pinned[topic] {
-			if !slices.Contains(f.partitions, index) {
-				return nil, fmt.Errorf("topic %q has no partition %d", topic, index)
-			}
-			starts[leader.Key{Topic: topic, Partition: index}] = describe(offset)
-		}
-	}
-	return starts, nil
+	return Plan{Shards: divide(slices.Concat(stretches...), shards)}, nil
 }
 
 // A stretch is offsets [from, until) of a partition, taken to be of equal size.
@@ -156,45 +104,6 @@ func (c *Client) weigh(ctx context.Context, locator *locate.Partition, start pla
 		stretches, from = append(stretches, s), s.until
 	}
 	return stretches, nil
-}
-
-// planBounds returns the offsets from start to the bound that are in the log.
-func (c *Client) planBounds(ctx context.Context, locator *locate.Partition, start place) (from, until int64, err error) {
-	if !start.isPlace() {
-		return 0, 0, errors.New("a plan cannot start at AtCommitted or RewindOffset")
-	}
-	if from, err = c.resolve(ctx, locator, start); err != nil {
-		return 0, 0, err
-	}
-	until, err = c.endOf(ctx, locator)
-	v := locator.View()
-	return max(from, v.LogStart), min(until, v.End(c.committed)), err
-}
-
-func firstView(ctx context.Context, locator *locate.Partition) (*leader.View, error) {
-	for tries := 1; ; tries++ {
-		v, _, err := locator.Refresh(ctx)
-		if err == nil || tries == planViewTries || !leader.Transient(err) || errors.Is(err, locate.ErrBucket) {
-			return v, err
-		}
-		if !sleep(ctx, firstViewWait<<(tries-1)) {
-			return nil, ctx.Err()
-		}
-	}
-}
-
-// sampleTail returns the bytes for each offset in one fetch from a broker's disk.
-func sampleTail(ctx context.Context, locator *locate.Partition, from int64) (float64, error) {
-	batches, err := locator.ReadLocal(ctx, from)
-	if err != nil {
-		return 0, err
-	}
-	bytes, first, last := 0, from, from
-	err = recordbatch.EachBatch(batches, func(h recordbatch.Header, _ []byte) error {
-		bytes, first, last = bytes+h.Size, min(first, h.BaseOffset), max(last, h.LastOffset)
-		return nil
-	})
-	return float64(bytes) / float64(last-first+1), err
 }
 
 // divide lays the stretches end to end and cuts them into n parts of equal bytes.

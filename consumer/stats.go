@@ -18,8 +18,8 @@ type Stats struct {
 	// Skipped accounts for the offsets that polls have passed with no record.
 	Skipped Skipped
 
-	// Fallbacks counts the switches to [FromFallback].
-	Fallbacks map[fallback.Reason]int64
+	// FallbackSwitches counts the switches to [FromFallback].
+	FallbackSwitches map[fallback.Reason]int64
 
 	// Requests counts all those to the bucket. Retries repeated or resumed a
 	// failed one, and Races ran beside a slow one.
@@ -129,7 +129,7 @@ func (c *Client) Stats() Stats {
 	defer c.unlock()
 	s := Stats{
 		Storage: c.totals.storage, Broker: c.totals.broker, Fallback: c.totals.fallback,
-		Skipped: c.totals.skipped, Fallbacks: maps.Clone(c.totals.fallbacks),
+		Skipped: c.totals.skipped, FallbackSwitches: maps.Clone(c.totals.fallbacks),
 		Requests: c.io.Requests.Load(), Retries: c.io.Retries.Load(), Races: c.io.Races.Load(), Downloaded: c.io.Bytes.Load(),
 		Memory: c.engine.InUse(),
 	}

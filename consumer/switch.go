@@ -32,16 +32,16 @@ type Switch struct {
 	Offset   int64
 	From, To Source
 
-	// Reason and Err, a [*StorageError], are set when To is FromFallback.
-	Reason fallback.Reason
-	Err    error
+	// Reason and Failure are set when To is FromFallback.
+	Reason  fallback.Reason
+	Failure *StorageError
 }
 
 // String describes the switch in a sentence.
 func (s Switch) String() string {
 	text := fmt.Sprintf("%s-%d reads from %s at offset %d", s.Topic, s.Partition, s.To, s.Offset)
-	if s.Err != nil {
-		text += fmt.Sprintf(": %v", s.Err)
+	if s.Failure != nil {
+		text += fmt.Sprintf(": %v", s.Failure)
 	}
 	return text
 }
@@ -55,7 +55,7 @@ func (p *partition) switchTo(ctx context.Context, to Source, failure *StorageErr
 	}
 	s := Switch{Topic: p.key.Topic, Partition: p.key.Partition, Offset: p.tail.Offset, From: p.source, To: to}
 	if failure != nil {
-		s.Reason, s.Err = failure.Reason, failure
+		s.Reason, s.Failure = failure.Reason, failure
 	}
 	p.source, p.failure = to, failure
 	p.c.unlock()

@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/recovery"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -102,7 +102,7 @@ func (p *partition) awaitView(ctx context.Context) bool {
 			return ctx.Err() == nil
 		}
 		p.c.log(kgo.LogLevelWarn, "cannot check the partition", p.key, err.Error())
-		wait := min(firstViewWait<<min(tries-1, 10), longestViewWait)
+		wait := viewWait(tries)
 		switch {
 		case errors.Is(err, locate.ErrBucket):
 			tail, _ := p.cursor()
@@ -120,4 +120,8 @@ func (p *partition) awaitView(ctx context.Context) bool {
 	}
 }
 
-func backoff(failures int) time.Duration { return fallback.Backoff(failures, rand.Float64()) }
+func backoff(failures int) time.Duration { return recovery.Backoff(failures, rand.Float64()) }
+
+func viewWait(tries int) time.Duration {
+	return min(firstViewWait<<min(tries-1, 10), longestViewWait)
+}

@@ -1,14 +1,15 @@
-// Package fallback decides what a partition does when object storage fails it:
-// try again, read from the broker, or report the error. It does no I/O and
-// reads no clock.
+// Package fallback names the ways in which object storage can fail a partition,
+// and says how much the brokers may make up for. Give a [Policy] to
+// consumer.Fallback; each [Reason] then shows in the consumer's switches, errors
+// and stats.
 package fallback
 
 import (
+	"errors"
 	"fmt"
-	"math"
 	"strings"
 
-	"github.com/dustin/go-humanize"
+	"github.com/ktier/ktier/internal/units"
 )
 
 // A Policy says how much tiered data may be read through the brokers. The zero
@@ -34,29 +35,13 @@ func Limit(bytesPerSecond int64) Policy {
 	return Policy{rate: bytesPerSecond}
 }
 
-// Parse reads "auto", "off", or a rate such as "20MiB/s".
-func Parse(text string) (Policy, error) {
-	word := strings.ToLower(strings.TrimSpace(text))
-	switch word {
-	case "auto":
-		return Auto(), nil
-	case "off":
-		return Off(), nil
-	}
-	rate, err := humanize.ParseBytes(strings.TrimSuffix(word, "/s"))
-	if err != nil || rate > math.MaxInt64 {
-		return Policy{}, fmt.Errorf("%q is not auto, off, or a rate such as 20MiB/s", text)
-	}
-	return Limit(int64(rate)), nil
-}
-
 // Allowed reports whether the policy ever falls back.
 func (p Policy) Allowed() bool { return !p.off }
 
 // Rate returns the limit in bytes a second, or 0 if there is none.
 func (p Policy) Rate() int64 { return p.rate }
 
-// String returns the form that [Parse] reads.
+// String returns the form that [Policy.UnmarshalText] reads.
 func (p Policy) String() string {
 	switch {
 	case p.off:
@@ -65,4 +50,24 @@ func (p Policy) String() string {
 		return fmt.Sprintf("%dB/s", p.rate)
 	}
 	return "auto"
+}
+
+// MarshalText returns the policy's String.
+func (p Policy) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+
+// UnmarshalText reads "auto", "off", or a rate such as "20MiB/s".
+func (p *Policy) UnmarshalText(text []byte) error {
+	switch word := strings.TrimSpace(string(text)); strings.ToLower(word) {
+	case "auto":
+		*p = Auto()
+	case "off":
+		*p = Off()
+	default:
+		rate, err := units.Rate(word)
+		if err != nil {
+			return errors.New("want auto, off, or bytes a second, such as 20MiB/s")
+		}
+		*p = Limit(rate)
+	}
+	return nil
 }

@@ -26,20 +26,3 @@ const (
 	// Undecided means that nothing proves whether a transaction committed or aborted.
 	Undecided Reason = "undecided"
 )
-
-// local reports whether the reason says nothing about other segments.
-func (r Reason) local() bool {
-	switch r {
-	case Missing, Archived, Corrupt, Unsupported, Unlocated, Undecided:
-		return true
-	case Denied:
-		return true // S3 denies a missing key to callers who may not list
-	}
-	return false
-}
-
-// fleeting reports whether a second look often cures it: a bit flipped on the
-// wire, a location that had gone stale, a dropped connection to the leader.
-func (r Reason) fleeting() bool {
-	return r == Corrupt || r == Missing || r == Unlocated || r == Undecided
-}

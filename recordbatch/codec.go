@@ -10,6 +10,8 @@ import (
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/logdata"
 )
 
 var (
@@ -196,7 +198,7 @@ var zstdDecoders = sync.Pool{New: func() any {
 	d, err := zstd.NewReader(nil,
 		zstd.WithDecoderConcurrency(1),
 		zstd.WithDecodeAllCapLimit(true),
-		zstd.WithDecoderMaxWindow(MaxDecompressedSize))
+		zstd.WithDecoderMaxWindow(logdata.MaxDecompressedSize))
 	if err != nil {
 		panic(err) // the options are constant
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/batchtest"
+	"github.com/ktier/ktier/internal/logdata"
 )
 
 type stream struct {
@@ -85,7 +86,7 @@ func TestDecompressUpToTheLimit(t *testing.T) {
 					t.Errorf("%s, limit %d: grew to %d bytes", s.name, limit, slab.Size())
 				}
 			}
-			_, err := d.decompress(new(Slab), s.codec, s.bytes[:len(s.bytes)-1], MaxDecompressedSize)
+			_, err := d.decompress(new(Slab), s.codec, s.bytes[:len(s.bytes)-1], logdata.MaxDecompressedSize)
 			if !errors.Is(err, ErrCorrupt) || errors.Is(err, io.ErrUnexpectedEOF) {
 				t.Errorf("%s, cut short: got %v", s.name, err)
 			}

@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/logdata"
 )
 
 // A Decoder builds the records of one partition, equal in every field to those
@@ -60,12 +62,12 @@ func (d *Decoder) decodeBatch(dst *Slab, h *Header, body []byte, from, until int
 	if from >= until || h.Count == 0 && len(body) == 0 {
 		return nil
 	}
-	if h.Count > MaxRecords {
-		return unsupportedf("%d records are past the limit of %d", h.Count, MaxRecords)
+	if h.Count > logdata.MaxRecords {
+		return unsupportedf("%d records are past the limit of %d", h.Count, logdata.MaxRecords)
 	}
 	if h.Compressed() {
 		var err error
-		if body, err = d.decompress(dst, h.codec(), body, MaxDecompressedSize); err != nil {
+		if body, err = d.decompress(dst, h.codec(), body, logdata.MaxDecompressedSize); err != nil {
 			return err
 		}
 	}
@@ -130,8 +132,8 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 			if headerCount < 0 || headerCount > int64((len(b)-i)/minHeaderSize) {
 				return 0, corruptf("record %d: %d headers cannot fit in %d bytes", index, headerCount, len(b)-i)
 			}
-			if allHeaders += headerCount; allHeaders > MaxHeaders {
-				return 0, unsupportedf("headers are past the limit of %d", MaxHeaders)
+			if allHeaders += headerCount; allHeaders > logdata.MaxHeaders {
+				return 0, unsupportedf("headers are past the limit of %d", logdata.MaxHeaders)
 			}
 			headers = dst.headers.take(int(headerCount))
 			if i = decodeHeaders(headers, &dst.keys, b, i); i < 0 {

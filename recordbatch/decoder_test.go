@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/batchtest"
+	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -133,7 +134,7 @@ func TestDecodeRefusesBadBatches(t *testing.T) {
 	first := []byte{12, 0, 0, 0, 1, 1, 0}
 	flipped := rawBatch(0, 1, first...)
 	flipped[30]++
-	tooMany := rawBatch(0, recordbatch.MaxRecords+1, first...)
+	tooMany := rawBatch(0, logdata.MaxRecords+1, first...)
 	tooMany[23] = 0x7f
 
 	for _, c := range []struct {

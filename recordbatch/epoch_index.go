@@ -3,6 +3,8 @@ package recordbatch
 import (
 	"bytes"
 	"strconv"
+
+	"github.com/ktier/ktier/internal/logdata"
 )
 
 // An EpochEntry is the offset at which a leader epoch starts.
@@ -14,8 +16,8 @@ type EpochEntry struct {
 // ParseEpochIndex parses a leader epoch checkpoint: a line with the version, one
 // with the number of entries, then an epoch and an offset on each line.
 func ParseEpochIndex(b []byte) ([]EpochEntry, error) {
-	if len(b) > MaxIndexSize {
-		return nil, unsupportedf("epoch index of %d bytes is past the limit of %d", len(b), MaxIndexSize)
+	if len(b) > logdata.MaxIndexSize {
+		return nil, unsupportedf("epoch index of %d bytes is past the limit of %d", len(b), logdata.MaxIndexSize)
 	}
 	if b = bytes.TrimRight(b, "\x00"); len(b) == 0 {
 		return nil, nil

@@ -7,6 +7,8 @@ import (
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/logdata"
 )
 
 // HeaderSize is the size of a magic 2 header, and the most that [ParseHeader] reads.
@@ -104,8 +106,8 @@ func (h *Header) parse(b []byte) error {
 	switch {
 	case size < int64(least):
 		return inBatch(h.BaseOffset, corruptf("size %d is too small for magic %d", size, h.Magic))
-	case size > MaxBatchSize:
-		return inBatch(h.BaseOffset, unsupportedf("size %d is past the limit of %d bytes", size, MaxBatchSize))
+	case size > logdata.MaxBatchSize:
+		return inBatch(h.BaseOffset, unsupportedf("size %d is past the limit of %d bytes", size, logdata.MaxBatchSize))
 	case len(b) < least:
 		return io.ErrUnexpectedEOF
 	}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"math"
 	"sort"
+
+	"github.com/ktier/ktier/internal/logdata"
 )
 
 // An OffsetEntry says that a scan for Offset, or a later one, may start at Position.
@@ -120,8 +122,8 @@ func ParseTxnIndex(b []byte) ([]TxnEntry, error) {
 // since real entries start with zeros too.
 func indexEntries(kind string, b []byte, entrySize int, baseOffset int64) ([]byte, error) {
 	switch {
-	case len(b) > MaxIndexSize:
-		return nil, unsupportedf("%s index of %d bytes is past the limit of %d", kind, len(b), MaxIndexSize)
+	case len(b) > logdata.MaxIndexSize:
+		return nil, unsupportedf("%s index of %d bytes is past the limit of %d", kind, len(b), logdata.MaxIndexSize)
 	case len(b)%entrySize != 0:
 		return nil, corruptf("%s index of %d bytes is not made of %d-byte entries", kind, len(b), entrySize)
 	case baseOffset < 0 || baseOffset > math.MaxInt64-math.MaxInt32:

@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/logdata"
 )
 
 // decodeLegacy decodes a verified message of magic 0 or 1.
@@ -19,7 +21,7 @@ func (d *Decoder) decodeLegacy(dst *Slab, h *Header, message []byte, from, until
 		return nil
 	}
 
-	set, err := d.decompress(dst, h.codec(), value, MaxDecompressedSize)
+	set, err := d.decompress(dst, h.codec(), value, logdata.MaxDecompressedSize)
 	if err != nil {
 		return err
 	}
@@ -67,8 +69,8 @@ func innerBase(wrapper *Header, set []byte) (int64, error) {
 			return 0, corruptf("inner message %d is itself compressed", count)
 		case h.BaseOffset <= last:
 			return 0, corruptf("inner offset %d follows %d", h.BaseOffset, last)
-		case count > MaxRecords:
-			return 0, unsupportedf("inner messages are past the limit of %d", MaxRecords)
+		case count > logdata.MaxRecords:
+			return 0, unsupportedf("inner messages are past the limit of %d", logdata.MaxRecords)
 		}
 		last, set = h.BaseOffset, set[h.Size:]
 	}

@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/logdata"
 )
 
 // A Slab owns the memory of decoded records: their structs, their headers and
@@ -27,10 +29,10 @@ type Slab struct {
 // run of Decode calls allocates little. It is a hint, and either number may be
 // wrong; but it allocates, so bound a count that comes from an unverified header.
 func (s *Slab) Reserve(records, decompressedBytes int) {
-	records = min(max(records, 0), MaxRecords)
+	records = min(max(records, 0), logdata.MaxRecords)
 	s.Records = slices.Grow(s.Records, records)
 	s.records.room(records)
-	s.bytes.room(min(decompressedBytes, MaxDecompressedSize))
+	s.bytes.room(min(decompressedBytes, logdata.MaxDecompressedSize))
 }
 
 // Size returns the bytes of memory that the slab holds, used or not. The batches

@@ -1,9 +1,14 @@
 package remotereader
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/ktier/ktier/internal/logdata"
+)
 
 // The kinds of failure, to be tested with errors.Is. Stores and layouts wrap
-// one of them around the cause. An error of no kind counts as ErrUnavailable.
+// one of them around the cause. A store's fs.ErrNotExist counts as ErrMissing,
+// its fs.ErrPermission as ErrDenied, and any other error as ErrUnavailable.
 var (
 	// ErrMissing means that the object or the bucket does not exist.
 	ErrMissing = errors.New("not found")
@@ -26,9 +31,9 @@ var (
 
 	// ErrCorrupt means that stored bytes are damaged or contradict the
 	// segment's metadata.
-	ErrCorrupt = errors.New("corrupt")
+	ErrCorrupt = logdata.ErrCorrupt
 
 	// ErrUnsupported means that the segment is in a form that this reader
 	// cannot open: an unknown format, a missing key, a size past a limit.
-	ErrUnsupported = errors.New("unsupported")
+	ErrUnsupported = logdata.ErrUnsupported
 )

@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// A request is late after twice the median time to first byte, but no
+	// A request is late after 1.5 times the median time to first byte, but no
 	// sooner than minLateness, which scheduling alone can cause. Before any
 	// request has been answered, it is late after coldLateness.
-	minLateness  = 50 * time.Millisecond
+	minLateness  = 40 * time.Millisecond
 	coldLateness = time.Second
 
 	// A body trickles below 1/trickleRatio of the median rate. maxQuota bounds
@@ -44,7 +44,7 @@ func (p *pace) expect() (period time.Duration, quota int64) {
 	defer p.mu.Unlock()
 	period = coldLateness
 	if p.firstByte.count > 0 {
-		period = max(minLateness, 2*time.Duration(p.firstByte.median))
+		period = max(minLateness, time.Duration(1.5*p.firstByte.median))
 	}
 	return period, int64(max(1, min(maxQuota, p.rate.median*period.Seconds()/trickleRatio)))
 }

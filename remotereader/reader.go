@@ -14,6 +14,9 @@ import (
 
 // A RemoteStorageReader is the read-only counterpart of a broker's
 // RemoteStorageManager. It is safe for concurrent use.
+//
+// The consumer asks whether it is also a [SegmentLister] or a [Sidecar], so a
+// wrapper must embed the widest of these that its layout implements.
 type RemoteStorageReader interface {
 	// Open prepares to read one segment, loading its manifest if the layout
 	// has one. ctx bounds this call only.

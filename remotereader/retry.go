@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"time"
 
@@ -149,7 +150,14 @@ func withKind(err error) error {
 			return cause
 		}
 	}
-	return fmt.Errorf("%w: %w", ErrUnavailable, cause)
+	kind := ErrUnavailable
+	switch {
+	case errors.Is(cause, fs.ErrNotExist):
+		kind = ErrMissing
+	case errors.Is(cause, fs.ErrPermission):
+		kind = ErrDenied
+	}
+	return fmt.Errorf("%w: %w", kind, cause)
 }
 
 // A stallError reports a request that was cancelled for making no progress.

@@ -90,8 +90,12 @@ func TestInspectCorpus(t *testing.T) {
 					if compared.Records == 0 || scanned.Segments == 0 || topic.Name == "unclean" && len(scanned.Orphans) == 0 {
 						t.Errorf("compared %+v, and scanned %+v", compared, scanned)
 					}
+					if phrases := map[string][]string{"unclean": {"dead branch from", "0@0"}, "transforms": {`zstd,key="k2"`}}[topic.Name]; phrases != nil {
+						live.as("segments").with("--format", "text").run(t).want(0).prints(phrases...)
+					}
 					if topic.Name == "recreated" {
 						alone.run(t).want(1, "--topic-id")
+						alone.as("verify").with("--partitions", "99").run(t).want(1, "no partition 99")
 						alone.as("verify").with("--topic-id", cluster.Topic(topic.Name).ID().String()).run(t).want(0).prints(`"other-topic"`)
 					}
 				})
@@ -121,7 +125,7 @@ func TestCheckNamesEachKey(t *testing.T) {
 	c := corpus.Load(t, corpus.Aiven)
 	cmd := ktier("check", "--brokers", recorded.Start(t, c, embedded.Options{}).Addrs()[0], "--storage", folderURL(t, c), "--topic", "transforms")
 	cmd.run(t).want(1).prints(`know as "k1"`, `know as "k2"`)
-	k1 := writeFile(t, string(c.KeyPEMs["k1"]))
+	k1 := writeFile(t, strings.ReplaceAll(string(c.KeyPEMs["k1"]), "\n", "\r\n"))
 	cmd.with("--key", "k1="+k1, "--key", "k2="+k1).run(t).want(1, `know as "k2"`).prints("is not the one that encrypted")
 }
 
@@ -135,7 +139,7 @@ func TestCheckNamesThePlace(t *testing.T) {
 				w.check().with("--storage", url).run(t).want(1, fmt.Sprintf(`use the key prefix "tiered/", not %q`, prefix))
 			}
 			for _, cmd := range []command{w.check(), w.alone("check"), w.alone("segments")} {
-				cmd.with("--layout", "kafka-local").run(t).want(1, "use --layout aiven")
+				cmd.with("--layout", "kafka-local").run(t).want(1, "use the layout aiven")
 			}
 			wantNoTieredFetch(t, w.Cluster)
 		})
@@ -148,6 +152,10 @@ func TestCheckNamesRefusals(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, embedded.Options{}, 2, 3)
 	w.check().with("--from", "2026-01-02 02:30").run(t).want(0).prints("150-299", "300-319", "OK")
+	w.check().with("--from", "20260102").run(t).want(1, "for a time, write 2026-01-02").prints("empty")
+	for _, name := range []string{"check", "verify", "segments"} {
+		w.source.as(name).with("--topic", "evnets").run(t).want(1, `no topic "evnets"`)
+	}
 	w.check().with("--from", "310").run(t).want(1).prints("not-tiered")
 
 	w.DenyBucket()
@@ -251,6 +259,15 @@ func TestInspectFindsDamage(t *testing.T) {
 	}
 }
 
+func TestVerifyFailsIfItScansNothing(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, embedded.Options{}, 1, 2)
+	for _, s := range w.topic.Partition(0).Segments() {
+		w.Store().Delete(s.Keys[2])
+	}
+	w.alone("verify").run(t).want(1, "nothing was scanned")
+}
+
 func TestVerifyNamesTheFirstDifference(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, embedded.Options{}, 1, 2)
@@ -307,8 +324,7 @@ func TestCheckOnRealKafka(t *testing.T) {
 		limited.TierEnd != full.TierEnd || limited.StorageBytes != full.StorageBytes {
 		t.Errorf("with Read alone: %+v; as a superuser: %+v", limited, full)
 	}
-	_, err := b.Admin().CreateTopic(t.Context(), 1, 1, nil, "plain")
-	must(t, err)
+	b.CreateTopic(t, "plain", 1)
 	producer, err := kgo.NewClient(b.Opts()...)
 	must(t, err)
 	defer producer.Close()

@@ -78,7 +78,7 @@ func Register(provider metric.MeterProvider, client *consumer.Client, attrs ...a
 		} {
 			observe(skipped, n, attribute.String("cause", cause))
 		}
-		for reason, n := range s.Fallbacks {
+		for reason, n := range s.FallbackSwitches {
 			observe(fallbacks, n, attribute.String("reason", string(reason)))
 		}
 		observe(requests, s.Requests)

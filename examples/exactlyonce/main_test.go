@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/ktier/ktier/internal/polltest"
 	"github.com/ktier/ktier/internal/realkafka"
 )
@@ -29,11 +27,9 @@ func TestKillAndJoinOnRealKafka(t *testing.T) {
 	broker := realkafka.Start(t, realkafka.Options{Properties: map[string]string{
 		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
 	}})
-	fill(t, broker)
+	broker.FillTiered(t, "in", partitions, records)
 	ctx, admin := polltest.Context(t), broker.Admin()
-	if _, err := admin.CreateTopic(ctx, 2, 1, nil, "out"); err != nil {
-		t.Fatal(err)
-	}
+	broker.CreateTopic(t, "out", 2)
 	start := func(id string) *exec.Cmd {
 		cmd := exec.CommandContext(ctx, os.Args[0], "-brokers", broker.Addr, "-dir", broker.TierDir, "-from", "in", "-to", "out", "-id", id, "-batch", "10")
 		cmd.Env, cmd.Stderr = append(os.Environ(), "RUN_AS_EXAMPLE=1"), new(bytes.Buffer)
@@ -42,12 +38,18 @@ func TestKillAndJoinOnRealKafka(t *testing.T) {
 		}
 		return cmd
 	}
-	victim, others := start("victim"), []*exec.Cmd{start("b"), start("c")}
-
-	polltest.Eventually(t, "the victim is in a transaction, and not its first", func() bool {
-		described, _ := admin.DescribeTransactions(ctx, "victim")
-		return described["victim"].State == "Ongoing" && described["victim"].ProducerEpoch > 20
-	})
+	// Each transaction raises the producer's epoch.
+	inTransaction := func(id string, after int16) {
+		polltest.Eventually(t, id+" is in a transaction", func() bool {
+			described, _ := admin.DescribeTransactions(ctx, id)
+			return described[id].State == "Ongoing" && described[id].ProducerEpoch > after
+		})
+	}
+	// The victim starts first, or the others could leave it nothing to do.
+	victim := start("victim")
+	inTransaction("victim", 0)
+	others := []*exec.Cmd{start("b"), start("c")}
+	inTransaction("victim", 20)
 	if err := victim.Process.Kill(); err != nil {
 		t.Fatal(err)
 	}
@@ -81,26 +83,4 @@ func TestKillAndJoinOnRealKafka(t *testing.T) {
 		}
 	}
 	t.Logf("%d records were written and aborted", polltest.Oracle(t, broker.Opts(), "out", false).Count()-records)
-}
-
-// fill writes numbered records to the tiered topic "in", and waits until most
-// are in the tier alone.
-func fill(t *testing.T, broker *realkafka.Broker) {
-	broker.CreateTieredTopic(t, "in", partitions, 16<<10)
-	producer, err := kgo.NewClient(append(broker.Opts(), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(4<<10))...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer producer.Close()
-	var input []*kgo.Record
-	for i := range records {
-		input = append(input, &kgo.Record{Topic: "in", Partition: int32(i % partitions), Value: fmt.Appendf(nil, "%060d", i)})
-	}
-	if err := producer.ProduceSync(t.Context(), input...).FirstErr(); err != nil {
-		t.Fatal(err)
-	}
-	for partition := range int32(partitions) {
-		broker.WaitTiered(t, "in", partition, records/partitions/2)
-	}
 }

@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/ktier/ktier/internal/polltest"
 	"github.com/ktier/ktier/internal/realkafka"
 )
@@ -52,7 +50,7 @@ func TestKIP848OnRealKafka(t *testing.T) {
 	broker := realkafka.Start(t, realkafka.Options{Version: realkafka.V44, Properties: map[string]string{
 		"group.consumer.heartbeat.interval.ms": "200", "group.consumer.min.heartbeat.interval.ms": "200",
 	}})
-	fill(t, broker)
+	broker.FillTiered(t, "in", partitions, records)
 	printed := &tally{times: make(map[string]int)}
 	ctx, stop := context.WithCancel(t.Context())
 	var wg sync.WaitGroup
@@ -86,27 +84,5 @@ func TestKIP848OnRealKafka(t *testing.T) {
 		if commit := commits["in"][partition]; err != nil || commit.At != records/partitions || commit.LeaderEpoch != 0 {
 			t.Errorf("partition %d has the commit %+v, %v", partition, commit, err)
 		}
-	}
-}
-
-// fill writes numbered records to the tiered topic "in", and waits until most
-// are in the tier alone.
-func fill(t *testing.T, broker *realkafka.Broker) {
-	broker.CreateTieredTopic(t, "in", partitions, 16<<10)
-	producer, err := kgo.NewClient(append(broker.Opts(), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(4<<10))...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer producer.Close()
-	var input []*kgo.Record
-	for i := range records {
-		input = append(input, &kgo.Record{Topic: "in", Partition: int32(i % partitions), Value: fmt.Appendf(nil, "%060d", i)})
-	}
-	if err := producer.ProduceSync(t.Context(), input...).FirstErr(); err != nil {
-		t.Fatal(err)
-	}
-	for partition := range int32(partitions) {
-		broker.WaitTiered(t, "in", partition, records/partitions/2)
 	}
 }

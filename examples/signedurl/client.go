@@ -34,5 +34,5 @@ func newStore(service, token string) *signedurl.Store {
 			return "", fmt.Errorf("signing service: %s: %w", response.Status, remotereader.ErrDenied)
 		}
 		return "", fmt.Errorf("signing service: %s", response.Status)
-	}, nil)
+	}, signedurl.Options{})
 }

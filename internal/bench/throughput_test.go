@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
@@ -33,6 +34,9 @@ var (
 	profileFlag = flag.String("profiles", "", "a folder for the command's CPU profiles")
 )
 
+// idleFor is how long the broker is watched at rest, before each round of readers.
+const idleFor = 3 * time.Second
+
 // The readers that others are compared with.
 const (
 	rawDownload = "raw download"
@@ -57,7 +61,9 @@ func BenchmarkBackfill(b *testing.B) {
 	must(b, err)
 	r := &rig{size: int64(size), command: filepath.Join(b.TempDir(), "ktier")}
 	r.broker = realkafka.Start(b, realkafka.Options{Benchmark: true, Properties: map[string]string{
-		"remote.log.manager.task.interval.ms": "2000", "log.message.timestamp.after.max.ms": "9223372036854775807",
+		// Between these tasks' runs, the broker is idle even with 1,000 partitions.
+		"remote.log.manager.task.interval.ms": "15000", "log.retention.check.interval.ms": "15000",
+		"log.message.timestamp.after.max.ms": "9223372036854775807",
 	}})
 	r.store = startStore(b, r.broker.TierDir)
 	if out, err := exec.Command("go", "build", "-o", r.command, "../../cmd/ktier").CombinedOutput(); err != nil {
@@ -90,16 +96,17 @@ func BenchmarkBackfill(b *testing.B) {
 	})
 	b.Run("untiered", func(b *testing.B) {
 		w := r.load(b, workload{topic: "untiered", partitions: 1, recordBytes: 1024, untiered: true})
-		r.compare(b, w, r.usual(b, w)[1:]...)
+		r.compare(b, w, append(r.usual(b, w)[1:], named{library, r.role(b, w, role{Name: "library"})})...)
 	})
 	b.Run("tenfold", func(b *testing.B) {
 		w := r.load(b, workload{topic: "tenfold", partitions: 1, recordBytes: 1024, scale: 10})
-		r.compare(b, w, r.usual(b, w)[1])
+		r.compare(b, w, r.usual(b, w)[:2]...)
 	})
 	// Last, as deleting it keeps the broker busy for a while.
 	b.Run("1000x1KiB", func(b *testing.B) {
 		w := r.load(b, workload{topic: "1000x1KiB", partitions: 1000, recordBytes: 1024})
-		r.compare(b, w, r.usual(b, w)[:2]...)
+		r.compare(b, w, r.usual(b, w)...)
+		r.preflight(b, w)
 	})
 }
 
@@ -123,7 +130,7 @@ func (r *rig) usual(b *testing.B, w *workload) []named {
 }
 
 func (r *rig) role(b *testing.B, w *workload, part role) reader {
-	part.Brokers, part.Topic, part.Records, part.Storage = r.broker.Addr, w.topic, w.records, r.store.s3URL("")
+	part.Brokers, part.Topic, part.Records, part.Storage = r.broker.Addr, w.topic, w.records, cmp.Or(part.Storage, r.store.s3URL(""))
 	return part.command(b)
 }
 
@@ -148,15 +155,18 @@ func (r *rig) variants(b *testing.B, w *workload) {
 		b.Run(filepath.Clean(layout.Prefix), func(b *testing.B) {
 			if wanted(name) {
 				r.rewrite(b, w, layout)
-				r.compare(b, w, named{name, r.ktier(w, "aiven", r.store.s3URL(layout.Prefix), "--key", "k="+keyFile)})
+				readers := []named{r.usual(b, w)[1], {name, r.ktier(w, "aiven", r.store.s3URL(layout.Prefix), "--key", "k="+keyFile)}}
+				if layout.Compress {
+					readers = append(readers, named{"zstd alone", r.role(b, w, role{Name: "zstd", Storage: filepath.Join(r.broker.TierDir, layout.Prefix)})})
+				}
+				r.compare(b, w, readers...)
 			}
 		})
 	}
 	b.Run("kip-1248", func(b *testing.B) {
 		if name := "ktier, KIP-1248"; wanted(name) {
 			// That broker holds a copy of the log in this process, which is also the store.
-			r.compare(b, w, named{name, r.ktier(w, "kafka-local", r.store.s3URL(""), "--brokers", r.kip1248Broker(b, w))},
-				named{"ktier, beside KIP-1248", r.ktier(w, "kafka-local", r.store.s3URL(""))})
+			r.compare(b, w, r.usual(b, w)[1], named{name, r.ktier(w, "kafka-local", r.store.s3URL(""), "--brokers", r.kip1248Broker(b, w))})
 		}
 	})
 }
@@ -169,12 +179,11 @@ func (r *rig) compare(b *testing.B, w *workload, readers ...named) {
 	if w.scale <= 1 {
 		warm(b, r.broker.TierDir)
 	}
-	const idleFor = 4 * time.Second
-	before := cpuOf(b, r.broker.Pid)
-	time.Sleep(idleFor)
-	idle := float64(cpuOf(b, r.broker.Pid)-before) / float64(idleFor)
-
+	c := r.report.begin(w)
 	for range *runsFlag {
+		before := cpuOf(b, r.broker.Pid)
+		time.Sleep(idleFor)
+		c.idle = append(c.idle, sample{wall: idleFor, brokerCPU: cpuOf(b, r.broker.Pid) - before})
 		for _, each := range readers {
 			if !wanted(each.name) {
 				continue
@@ -186,8 +195,8 @@ func (r *rig) compare(b *testing.B, w *workload, readers ...named) {
 			requests, sent, brokerCPU := r.store.requests.Load(), r.store.sent.Load(), cpuOf(b, r.broker.Pid)
 			s := each.run(b)
 			s.requests, s.sent = r.store.requests.Load()-requests, r.store.sent.Load()-sent
-			s.brokerCPU = cpuOf(b, r.broker.Pid) - brokerCPU - time.Duration(idle*float64(s.wall))
-			r.report.add(w, each.name, s)
+			s.brokerCPU = cpuOf(b, r.broker.Pid) - brokerCPU
+			c.add(each.name, s)
 		}
 	}
 	r.store.slowTail.Store(false)
@@ -219,6 +228,19 @@ func (r *rig) firstRecords(b *testing.B, w *workload) {
 	}
 	r.report.notes = append(r.report.notes, fmt.Sprintf("First record: %.0f ms after the process starts, %.0f ms after a seek.",
 		1000*median(starts, seconds), 1000*median(seeks, seconds)))
+}
+
+// preflight times ktier check.
+func (r *rig) preflight(b *testing.B, w *workload) {
+	if !wanted("check") {
+		return
+	}
+	check := reader{args: []string{r.command, "check", "--brokers", r.broker.Addr, "--storage", r.store.s3URL(""), "--layout", "kafka-local", "--topic", w.topic}}
+	var samples []sample
+	for range *runsFlag {
+		samples = append(samples, check.run(b))
+	}
+	r.report.notes = append(r.report.notes, fmt.Sprintf("ktier check of %s: %.1f s.", w.topic, median(samples, seconds)))
 }
 
 // warm reads a folder into the page cache.

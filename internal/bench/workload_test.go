@@ -51,8 +51,7 @@ type workload struct {
 // load produces the workload, and waits until all of it is in the tier only.
 func (r *rig) load(b *testing.B, w workload) *workload {
 	if w.untiered {
-		_, err := r.broker.Admin().CreateTopic(b.Context(), int32(w.partitions), 1, nil, w.topic)
-		must(b, err)
+		r.broker.CreateTopic(b, w.topic, w.partitions)
 	} else {
 		r.broker.CreateTieredTopic(b, w.topic, w.partitions, segmentBytes)
 	}

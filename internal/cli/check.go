@@ -2,14 +2,10 @@ package cli
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,61 +13,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/internal/layouts"
 	"github.com/ktier/ktier/internal/locate"
 )
 
-// reportFlags are those of a subcommand that prints a report on one topic.
-type reportFlags struct {
-	sourceFlags
-	format string
-}
-
-// attach gives cmd the flags, and has it call run if they and validate pass.
-func (r *reportFlags) attach(cmd *cobra.Command, validate func() error, run func(*cobra.Command, *source) error) {
-	r.register(cmd)
-	cmd.Flags().Var(parsed(&r.format, "name", "text", oneOf("text", "json")), "format", "text or json")
-	suggest(cmd, "format", "text", "json")
-	cmd.Args, cmd.ValidArgsFunction = cobra.NoArgs, cobra.NoFileCompletions
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := cmp.Or(r.validate(cmd), validate()); err != nil {
-			return err
-		}
-		if r.topic == "" {
-			return errors.New("give --topic")
-		}
-		src, err := r.open(cmd.Context())
-		if err != nil {
-			return failed(err)
-		}
-		defer src.close()
-		return failed(run(cmd, src))
-	}
-}
-
-// printReport writes a report as JSON, or through text, whose tabs make columns.
-func printReport[T any](cmd *cobra.Command, format string, report T, text func(io.Writer, T)) error {
-	if format == "json" {
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(report)
-	}
-	w := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	text(w, report)
-	return w.Flush()
-}
-
-// offsetRun writes [from, until) by its first and last offsets.
-func offsetRun(from, until int64) string {
-	if from >= until {
-		return "-"
-	}
-	return fmt.Sprintf("%d-%d", from, until-1)
-}
-
 type checkFlags struct {
 	reportFlags
-	span   span
-	memory int64
+	span                span
+	memory, storageRate int64
 }
 
 // A checkReport adds the totals.
@@ -97,16 +46,20 @@ the run. The exit status is 1 if there is a problem, and each names its fix.`,
 	c.attach(cmd, func() error { return c.span.validate() }, c.run)
 	c.span.register(cmd, "end")
 	cmd.Flags().Var(parsed(&c.memory, "size", "256MiB", parseMemory), "memory", "the budget that the run will have, which bounds its speed")
+	cmd.Flags().Var(parsed(&c.storageRate, "rate", "", parseRate), "storage-rate", "the cap that the run will have")
 	return cmd
 }
 
 func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
 	ctx, log := cmd.Context(), newConsole(cmd.ErrOrStderr())
-	opts := append(src.options(), consumer.Until(c.span.until.offset()), consumer.Memory(c.memory))
+	opts := append(src.options(), consumer.Until(c.span.until.offset()), consumer.Memory(c.memory), consumer.StorageRate(c.storageRate))
 	switch topic, err := src.lookUp(ctx, c.wanted()); {
 	case err == nil:
+		if !c.noBroker {
+			c.span.doubt(log, topic.end)
+		}
 		opts = append(opts, pin(c.topic, topic.partitions, c.span.from))
-	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, locate.ErrBucket) && !holdsTopic(ctx, src.reader, c.topic):
+	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, locate.ErrBucket) && !layouts.Holds(ctx, src.site, c.topic):
 		opts = append(opts, kgo.ConsumeTopics(c.topic)) // for Check to name the fix
 	default:
 		return err
@@ -118,7 +71,7 @@ func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
 	if err != nil {
 		return err
 	}
-	src.refineFixes(ctx, found.Problems)
+	src.refineForFolder(ctx, found.Problems)
 	report := checkReport{OK: found.Err() == nil, Report: found}
 	for _, p := range found.Partitions {
 		report.StorageBytes, report.BrokerBytes = report.StorageBytes+p.StorageBytes, report.BrokerBytes+p.BrokerBytes
@@ -131,23 +84,6 @@ func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
 		return fmt.Errorf("the backfill would lean on the brokers, or stop: %s", found.Problems[0].Fix)
 	}
 	return nil
-}
-
-// refineFixes names the right prefix or layout, where a wrong one may be the cause.
-func (s *source) refineFixes(ctx context.Context, problems []consumer.Problem) {
-	misplaced := func(p consumer.Problem) bool {
-		return slices.Contains([]string{"missing", "unlocated", "unsupported", "not-tiered"}, p.Kind)
-	}
-	if !slices.ContainsFunc(problems, misplaced) {
-		return
-	}
-	if fix := s.findTopic(ctx); fix != "" {
-		for i, p := range problems {
-			if misplaced(p) {
-				problems[i].Fix = fix
-			}
-		}
-	}
 }
 
 func writeCheck(w io.Writer, r checkReport) {
@@ -172,7 +108,7 @@ func writeCoverage(w io.Writer, r checkReport) {
 	for _, p := range r.Partitions {
 		var holes []string
 		for _, hole := range p.Holes {
-			holes = append(holes, offsetRun(hole[0], hole[1]))
+			holes = append(holes, offsetRun(hole.From, hole.Until))
 		}
 		bytes := size(p.StorageBytes)
 		if p.Estimated {

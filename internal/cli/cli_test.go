@@ -47,6 +47,13 @@ func TestBadUsageIsRefusedByName(t *testing.T) {
 		consume + "--partitions 0,x":                      "want partition numbers",
 		consume + "--partitions=":                         "the list is empty",
 		consume + "--brokers SSL://a:9093":                "want host:port",
+		consume + "--brokers ann:hunter2@a:9092":          "want host:port",
+		consume + "--key junk":                            "--key takes ID=FILE",
+		consume + "--key hunter2==":                       "--key takes ID=FILE",
+		consume + "--storage s3://a:hunter2@b/":           "never from the URL",
+		consume + "--storage-rate 200":                    "that is 200 bytes a second",
+		consume + "--storage-rate 100Mb/s":                "not bits",
+		consume + "--fallback 20":                         "that is 20 bytes a second",
 		consume + "--layout confluent":                    "aiven, kafka-local, pinterest",
 		consume + "--isolation committed":                 "read_uncommitted, read_committed",
 		consume + "--memory 256":                          "that is 256 bytes",
@@ -76,7 +83,6 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 		t.Fatal(err)
 	}
 	for flags, want := range map[string]string{
-		"--key junk":                   "--key takes ID=FILE",
 		"--key k1=junk":                "--key k1: junk",
 		"--key k1=hunter2":             "--key k1: cannot read the file",
 		"--tls-ca junk":                "holds no PEM certificate",
@@ -85,7 +91,6 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 		"--plan junk":                  "not a plan",
 		"--checkpoint junk":            "not a plan",
 		"--checkpoint .":               "is a directory",
-		"--storage s3://a:hunter2@b/":  "never from the URL",
 
 		"--sasl plain --sasl-user ann --sasl-password-file hunter2": "--sasl-password-file: cannot read",
 	} {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/site"
 )
 
 const (
@@ -24,6 +25,9 @@ const (
 
 	// newPartitionsEvery is how often an open-ended run looks for new partitions.
 	newPartitionsEvery = 30 * time.Second
+
+	// partitionFetchBytes reads one partition's tail twice as fast as franz-go's 1 MiB.
+	partitionFetchBytes = 8 << 20
 )
 
 type consumeFlags struct {
@@ -115,7 +119,7 @@ func (c *consumeFlags) validate(cmd *cobra.Command) error {
 		return err
 	case c.topic == "" && c.plan == "":
 		return errors.New("give --topic, or --plan")
-	case c.skipHoles && !c.noBroker && c.layout != "pinterest":
+	case c.skipHoles && !c.noBroker && c.layout != site.Pinterest:
 		return errors.New("--skip-holes needs --no-broker or --layout pinterest; for records that retention deleted, use --allow-loss")
 	case c.stallTimeout < 0:
 		return errors.New("--stall-timeout is negative")
@@ -135,7 +139,7 @@ func (c *consumeFlags) validate(cmd *cobra.Command) error {
 func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 	ctx, log, began := cmd.Context(), newConsole(cmd.ErrOrStderr()), time.Now()
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(c.memory + c.memory/5*2 + 48<<20)
+		debug.SetMemoryLimit(c.memory + c.memory/8 + 64<<20)
 	}
 	if c.cpuProfile != "" {
 		stop, err := startProfile(c.cpuProfile)
@@ -195,7 +199,7 @@ func (c *consumeFlags) options(src *source, log *console) []kgo.Opt {
 		consumer.ReuseBuffers(), consumer.Memory(c.memory), consumer.Fallback(c.fallback),
 		consumer.StorageRate(c.storageRate), consumer.CheckPeriod(c.checkPeriod),
 		consumer.OnSwitch(func(s consumer.Switch) { announce(log, s) }),
-		kgo.MetadataMaxAge(newPartitionsEvery))
+		kgo.MetadataMaxAge(newPartitionsEvery), kgo.FetchMaxPartitionBytes(partitionFetchBytes))
 	if !c.noBroker {
 		opts = append(opts, kgo.WithHooks(dialWatcher{log}))
 	}

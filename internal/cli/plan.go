@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 
 	"github.com/spf13/cobra"
@@ -68,9 +67,7 @@ func (p *planFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	encoder := json.NewEncoder(cmd.OutOrStdout())
-	encoder.SetIndent("", "  ")
-	if err := encoder.Encode(plan); err != nil {
+	if err := printJSON(cmd, plan); err != nil {
 		return err
 	}
 

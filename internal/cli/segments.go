@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/inspect"
+	"github.com/ktier/ktier/internal/layouts"
 	"github.com/ktier/ktier/internal/leader"
-	"github.com/ktier/ktier/internal/objectname"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -56,7 +56,8 @@ transforms and states. Dead branches, and other topics of the same name, are mar
 func (s *source) inspected(ctx context.Context) (t inspect.Topic, done func(), err error) {
 	t = inspect.Topic{
 		Name: s.topic, ID: s.topicID, Partitions: s.partitions, Reader: s.reader,
-		Bucket: remotereader.NewBucket(s.store.Store, remotereader.RetryPolicy{}), Folder: s.folder,
+		Bucket: remotereader.NewBucket(s.site.Store, remotereader.RetryPolicy{}),
+		Folder: func(p remotereader.Partition) string { return layouts.Folder(s.site, p) },
 	}
 	if s.noBroker {
 		return t, func() {}, s.requireStored(ctx)
@@ -76,27 +77,24 @@ func (s *source) inspected(ctx context.Context) (t inspect.Topic, done func(), e
 // requireStored is lookUp, except that a name may have several topic IDs.
 func (s *source) requireStored(ctx context.Context) error {
 	stored, err := s.reader.ListTopic(ctx, s.topic)
-	if err != nil || len(stored) > 1 && s.topicID == (remotereader.UUID{}) {
+	switch {
+	case err != nil:
 		return err
-	}
-	if len(stored) == 0 {
+	case len(stored) > 1 && s.topicID == (remotereader.UUID{}):
+		var all []int32
+		for _, topic := range stored {
+			all = append(all, topic.Partitions...)
+		}
+		slices.Sort(all)
+		_, err = s.wanted().among(slices.Compact(all))
+		return err
+	case len(stored) == 0:
 		if fix := s.findTopic(ctx); fix != "" {
 			return errors.New(fix)
 		}
 	}
 	_, err = s.lookUp(ctx, s.wanted())
 	return err
-}
-
-func (s *source) folder(p remotereader.Partition) string {
-	switch s.layout {
-	case "kafka-local":
-		return objectname.KafkaLocalFolder(s.store.Prefix, p)
-	case "pinterest":
-		base, cluster := objectname.PinterestCluster(s.store.Prefix, "")
-		return objectname.PinterestFolder(base, cluster, s.entropyBits, p)
-	}
-	return s.store.Prefix + objectname.AivenFolder(p)
 }
 
 func writeSegments(w io.Writer, inventory inspect.Inventory) {

@@ -1,16 +1,11 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/rsa"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net/url"
-	"os"
-	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -18,17 +13,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/internal/layouts"
+	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/internal/storeurl"
 	"github.com/ktier/ktier/remotereader"
-	"github.com/ktier/ktier/remotereader/aiven"
-	"github.com/ktier/ktier/remotereader/kafkalocal"
-	"github.com/ktier/ktier/remotereader/pinterest"
+	"github.com/ktier/ktier/remotereader/file"
 )
 
-var (
-	layouts    = []string{"aiven", "kafka-local", "pinterest"}
-	isolations = []string{"read_uncommitted", "read_committed"}
-)
+var isolations = []string{"read_uncommitted", "read_committed"}
 
 // sourceFlags say what to read and where it is. Every subcommand has them.
 type sourceFlags struct {
@@ -49,17 +41,17 @@ type sourceFlags struct {
 func (s *sourceFlags) register(cmd *cobra.Command) {
 	f := cmd.Flags()
 	f.SortFlags = false
-	f.Var(listed(&s.brokers, "host:port,...", parseBroker), "brokers", "seed brokers")
+	f.Var(listed(&s.brokers, "host:port,...", nonEmpty), "brokers", "seed brokers")
 	f.BoolVar(&s.noBroker, "no-broker", false, "read the bucket alone, for when the cluster is lost")
 	f.StringVar(&s.storage, "storage", "", "the tier's `URL`: s3://bucket/prefix, gs://bucket/prefix, azblob://container/prefix or file:///folder")
-	f.Var(parsed(&s.layout, "name", layouts[0], oneOf(layouts...)), "layout", "what wrote the bucket: "+strings.Join(layouts, ", "))
+	f.Var(parsed(&s.layout, "name", layouts.Names[0], oneOf(layouts.Names...)), "layout", "what wrote the bucket: "+strings.Join(layouts.Names, ", "))
 	f.StringArrayVar(&s.keys, "key", nil, "RSA private key of an encrypted bucket, as `ID=FILE`; may repeat")
 	f.IntVar(&s.entropyBits, "entropy-bits", 0, "the uploader's prefix entropy, with --layout pinterest")
 	f.Var(parsed(&s.topic, "name", "", s.parseTopic), "topic", "the topic")
 	f.Var(parsed(&s.topicID, "id", "", remotereader.ParseUUID), "topic-id", "with --no-broker, chooses between topics that had the same name")
 	f.Var(listed(&s.partitions, "n,...", parsePartition), "partitions", "only these partitions")
 	f.Var(parsed(&s.isolation, "level", isolations[0], oneOf(isolations...)), "isolation", strings.Join(isolations, " or "))
-	suggest(cmd, "layout", layouts...)
+	suggest(cmd, "layout", layouts.Names...)
 	suggest(cmd, "isolation", isolations...)
 	s.security.register(cmd)
 }
@@ -78,12 +70,20 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 	switch {
 	case !s.noBroker && len(s.brokers) == 0:
 		return errors.New("give --brokers, or --no-broker to read the bucket alone")
+	case strings.ContainsAny(strings.Join(s.brokers, ""), "/@"):
+		// The flag's own parser would quote the value, and any password in it.
+		return errors.New("--brokers: want host:port, as in a:9092,b:9092; --tls and --sasl choose the protocol and the login")
+	case slices.ContainsFunc(s.keys, func(flag string) bool { id, _ := splitKey(flag); return id == "" }):
+		return errors.New("--key takes ID=FILE: the key's ID in the broker's settings, and the path of a PEM file")
 	case s.storage == "":
 		return errors.New("give --storage, the URL of the bucket that the brokers tier to")
-	case given(cmd, "entropy-bits") && s.layout != "pinterest":
+	case given(cmd, "entropy-bits") && s.layout != site.Pinterest:
 		return errors.New("--entropy-bits needs --layout pinterest")
 	case s.entropyBits > 128:
 		return errors.New("--entropy-bits is at most 128")
+	}
+	if err := storeurl.Validate(s.storage); err != nil {
+		return fmt.Errorf("--storage: %w", err)
 	}
 	return cmp.Or(
 		exclude(cmd, "no-broker", "it reads the bucket alone", "brokers"),
@@ -95,6 +95,7 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 type source struct {
 	*sourceFlags
 	store  storeurl.Opened
+	site   site.Site
 	reader remotereader.SegmentLister
 
 	// connection is how a kgo.Client reaches the brokers.
@@ -114,34 +115,24 @@ func (s *sourceFlags) open(ctx context.Context) (src *source, err error) {
 		}
 		src.connection = append(src.connection, kgo.SeedBrokers(s.brokers...), kgo.ClientID("ktier"))
 	}
-	if src.store, err = s.openStore(ctx); err != nil {
+	address := strings.TrimSpace(s.storage)
+	if s.layout == site.Pinterest {
+		address = strings.TrimSuffix(address, "/") // with entropy, no folder has the cluster's path
+	}
+	if src.store, err = storeurl.Open(ctx, address); err != nil {
 		return nil, err
 	}
-	switch store, prefix := src.store.Store, src.store.Prefix; s.layout {
-	case "aiven":
-		src.reader = aiven.New(store, aiven.Options{Prefix: prefix, Keys: keys})
-	case "kafka-local":
-		src.reader = kafkalocal.New(store, kafkalocal.Options{Prefix: prefix})
-	case "pinterest":
-		src.reader = pinterest.New(store, pinterest.Options{Prefix: prefix, EntropyBits: s.entropyBits})
+	src.site = site.Site{Store: src.store.Store, Layout: s.layout, Prefix: src.store.Prefix, EntropyBits: s.entropyBits}
+	if folder := src.store.Folder; s.layout == site.Pinterest && folder != "" && src.site.Prefix == "" {
+		// The cluster's name must be in the prefix, not in the store's root.
+		src.store.Folder, src.site.Prefix = filepath.Split(filepath.Clean(folder))
+		src.site.Store = file.New(src.store.Folder)
+	}
+	if src.reader, err = layouts.Open(src.site, keys, remotereader.RetryPolicy{}); err != nil {
+		src.close()
+		return nil, err
 	}
 	return src, nil
-}
-
-// openStore keeps a Pinterest cluster's name in the prefix. A file store would
-// otherwise take that folder as its root.
-func (s *sourceFlags) openStore(ctx context.Context) (storeurl.Opened, error) {
-	address := strings.TrimSpace(s.storage)
-	if s.layout != "pinterest" || !strings.HasPrefix(strings.ToLower(address), "file:///") || strings.Contains(address, "?") {
-		return storeurl.Open(ctx, address)
-	}
-	parent, cluster := path.Split(strings.TrimRight(address, "/"))
-	opened, err := storeurl.Open(ctx, parent)
-	if err != nil {
-		return opened, err
-	}
-	opened.Prefix, err = url.PathUnescape(cluster)
-	return opened, err
 }
 
 func (s *source) close() { s.store.Close() }
@@ -159,36 +150,4 @@ func (s *source) options() []kgo.Opt {
 		opts = append(opts, consumer.TopicID(s.topic, s.topicID))
 	}
 	return opts
-}
-
-func readKeys(flags []string) (map[string]*rsa.PrivateKey, error) {
-	keys := make(map[string]*rsa.PrivateKey)
-	for _, flag := range flags {
-		id, file, _ := strings.Cut(flag, "=")
-		id, file = strings.TrimSpace(id), strings.TrimSpace(file)
-		if id == "" || file == "" || strings.Contains(flag, "-----BEGIN") {
-			return nil, errors.New("--key takes ID=FILE: the key's ID in the broker's settings, and the path of a PEM file")
-		}
-		if keys[id] != nil {
-			return nil, fmt.Errorf("--key %s is given twice", id)
-		}
-		data, err := readText(file)
-		if err != nil {
-			return nil, fmt.Errorf("--key %s: %w", id, err)
-		}
-		if keys[id], err = aiven.ParseKey(data); err != nil {
-			return nil, fmt.Errorf("--key %s: %s: %w", id, file, err)
-		}
-	}
-	return keys, nil
-}
-
-// readText reads a file that holds a secret. Its error leaves out the name, in
-// case the secret itself was given.
-func readText(file string) ([]byte, error) {
-	data, err := os.ReadFile(file)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, fmt.Errorf("cannot read the file: %w", pathErr.Err)
-	}
-	return bytes.TrimPrefix(data, []byte("\uFEFF")), err
 }

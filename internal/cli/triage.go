@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"time"
 
@@ -130,25 +128,5 @@ func (t *triage) excuse(wait time.Duration) {
 	}
 	for key, s := range t.stalls {
 		t.stalls[key] = stall{s.since.Add(wait), s.err}
-	}
-}
-
-// announce prints a switch to fallback, or back from it.
-func announce(log *console, s consumer.Switch) {
-	switch {
-	case s.To == consumer.FromFallback:
-		log.notify(fmt.Sprintf("switches to fallback (%s)", s.Reason),
-			fmt.Sprintf("warning: %s-%d falls back to the broker: %v", s.Topic, s.Partition, s.Err))
-	case s.From == consumer.FromFallback && s.To == consumer.FromStorage:
-		log.notify("returns to storage", fmt.Sprintf("%s-%d is back on storage at offset %d", s.Topic, s.Partition, s.Offset))
-	}
-}
-
-// A dialWatcher tells of brokers that cannot be reached, which polls never do.
-type dialWatcher struct{ log *console }
-
-func (w dialWatcher) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
-	if err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, kgo.ErrClientClosed) {
-		w.log.notify("failed connections", fmt.Sprintf("warning: cannot connect to the broker at %s:%d: %v", broker.Host, broker.Port, err))
 	}
 }

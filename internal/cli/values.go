@@ -1,16 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/units"
 )
 
 // A value is a flag that is read by a function. It keeps what was typed.
@@ -84,24 +83,8 @@ func parsePartition(text string) (int32, error) {
 	return int32(n), nil
 }
 
-func parseBroker(text string) (string, error) {
-	if strings.ContainsAny(text, "/@") {
-		return "", errors.New("want host:port, as in a:9092,b:9092; --tls and --sasl choose the protocol")
-	}
-	return text, nil
-}
-
-func parseSize(text string) (int64, error) {
-	n, err := humanize.ParseBytes(text)
-	// humanize drops commas, so that 1,5GB would be 15 GB.
-	if err != nil || n > math.MaxInt64/2 || strings.Contains(text, ",") {
-		return 0, errors.New("want a size such as 256MiB or 1.5GB")
-	}
-	return int64(n), nil
-}
-
 func parseMemory(text string) (int64, error) {
-	n, err := parseSize(text)
+	n, err := units.Size(text)
 	if err == nil && n < 1<<20 {
 		err = fmt.Errorf("that is %d bytes, and the least budget is 1MiB", n)
 	}
@@ -109,17 +92,19 @@ func parseMemory(text string) (int64, error) {
 }
 
 func parseRate(text string) (int64, error) {
-	n, err := parseSize(strings.TrimSuffix(strings.ToLower(text), "/s"))
-	if err != nil {
-		return 0, errors.New("want bytes a second, such as 200MiB/s")
-	}
-	return n, nil
+	n, err := units.Rate(text)
+	return n, cmp.Or(err, refuseCrawl(n))
 }
 
-func parseFallback(text string) (fallback.Policy, error) {
-	policy, err := fallback.Parse(text)
-	if err != nil || strings.Contains(text, ",") {
-		return policy, errors.New("want auto, off, or a rate such as 20MiB/s")
+func parseFallback(text string) (policy fallback.Policy, err error) {
+	err = policy.UnmarshalText([]byte(text))
+	return policy, cmp.Or(err, refuseCrawl(policy.Rate()))
+}
+
+// refuseCrawl catches a rate whose unit was left out.
+func refuseCrawl(rate int64) error {
+	if rate > 0 && rate < 1000 {
+		return fmt.Errorf("that is %d bytes a second; add a unit, as in %[1]dMiB/s", rate)
 	}
-	return policy, nil
+	return nil
 }

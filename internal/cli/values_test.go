@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/internal/units"
 )
 
 func TestParseBound(t *testing.T) {
@@ -42,7 +43,7 @@ func TestParseBound(t *testing.T) {
 
 func TestParseSize(t *testing.T) {
 	for text, want := range map[string]int64{"256m": 256e6, "256MB": 256e6, "256 MiB": 256 << 20, "256Mi": 256 << 20, "1.5gib": 3 << 29} {
-		if got, err := parseSize(text); err != nil || got != want {
+		if got, err := units.Size(text); err != nil || got != want {
 			t.Errorf("%s: got %d, %v", text, got, err)
 		}
 		if got, err := parseRate(text + "/s"); err != nil || got != want {

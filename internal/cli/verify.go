@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ktier/ktier/internal/inspect"
+	"github.com/ktier/ktier/internal/units"
 )
 
 type verifyFlags struct {
@@ -36,7 +37,7 @@ names the first. Orphans are listed, and harm no reader.`,
 		return exclude(cmd, "no-broker", "it reads every batch, and no broker", "samples", "broker-bytes")
 	}, v.run)
 	cmd.Flags().IntVar(&v.sampling.Samples, "samples", 64, "how many places to compare; each partition gets at least one")
-	cmd.Flags().Var(parsed(&v.sampling.BrokerBytes, "size", "64MiB", parseSize), "broker-bytes", "the most of the topic to fetch from the brokers")
+	cmd.Flags().Var(parsed(&v.sampling.BrokerBytes, "size", "64MiB", units.Size), "broker-bytes", "the most of the topic to fetch from the brokers")
 	return cmd
 }
 
@@ -59,7 +60,11 @@ func (v *verifyFlags) run(cmd *cobra.Command, src *source) error {
 	if err := printReport(cmd, v.format, verdict, v.write); err != nil || verdict.OK {
 		return err
 	}
-	if len(verdict.Faults) == 0 {
+	switch {
+	case len(verdict.Faults) > 0:
+	case v.noBroker:
+		return errors.New("nothing was scanned: the bucket has no whole segment of these partitions")
+	default:
 		return errors.New("nothing was compared: raise --broker-bytes, or see with 'ktier check' whether anything is tiered")
 	}
 	first := verdict.Faults[0]

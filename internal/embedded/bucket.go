@@ -38,8 +38,13 @@ func newBucket(opts Options) (*bucket, error) {
 		}
 	case upload.Pinterest:
 		b.prefix = path.Join(l.Prefix, l.Cluster)
+		options := pinterest.Options{Prefix: l.Prefix, Cluster: l.Cluster, EntropyBits: l.EntropyBits, Retry: opts.Retry}
+		if _, err := pinterest.New(nil, options); err != nil {
+			return nil, err
+		}
 		b.newReader = func(store remotereader.Store) remotereader.SegmentLister {
-			return pinterest.New(store, pinterest.Options{Prefix: l.Prefix, Cluster: l.Cluster, EntropyBits: l.EntropyBits, Retry: opts.Retry})
+			reader, _ := pinterest.New(store, options) // they were accepted above
+			return reader
 		}
 	default:
 		return nil, fmt.Errorf("no reader for layout %T", l)

@@ -59,7 +59,7 @@ func TestTheCommandLinksNoTestServer(t *testing.T) {
 }
 
 func TestImportsPointOneWay(t *testing.T) {
-	forbid(t, []string{"fallback"}, []string{module + "internal", module + "re", module + "consumer", "net/"})
-	forbid(t, []string{"recordbatch"}, []string{module + "internal", module + "remotereader", module + "consumer"})
+	forbid(t, []string{"fallback", "internal/recovery"}, []string{module + "re", module + "consumer", "net/"})
+	forbid(t, []string{"recordbatch"}, []string{module + "internal/pipeline", module + "remotereader", module + "consumer"})
 	forbid(t, []string{"remotereader"}, []string{module + "recordbatch", module + "consumer", "github.com/twmb/"})
 }

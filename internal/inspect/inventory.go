@@ -18,7 +18,6 @@ import (
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/objectname"
 	"github.com/ktier/ktier/internal/transforms"
-	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -282,6 +281,5 @@ func (s *shelf) sorted() (all []Segment) {
 }
 
 func isDamage(err error) bool {
-	return errors.Is(err, remotereader.ErrCorrupt) || errors.Is(err, remotereader.ErrUnsupported) ||
-		errors.Is(err, recordbatch.ErrCorrupt) || errors.Is(err, recordbatch.ErrUnsupported)
+	return errors.Is(err, remotereader.ErrCorrupt) || errors.Is(err, remotereader.ErrUnsupported)
 }

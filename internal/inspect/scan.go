@@ -18,36 +18,6 @@ const (
 	scanPiece   = 8 << 20
 )
 
-// A Finding is something wrong, or left over, at an offset.
-type Finding struct {
-	// Kind is "corrupt", "hole", "unreadable" or "difference" for a fault, and
-	// "incomplete", "other-topic" or "dead-branch" for an orphan.
-	Kind      string            `json:"kind"`
-	TopicID   remotereader.UUID `json:"topic_id"`
-	Partition int32             `json:"partition"`
-	Offset    int64             `json:"offset"`
-	Detail    string            `json:"detail"`
-}
-
-// A Verdict is the outcome of Scan or Compare.
-type Verdict struct {
-	OK bool `json:"ok"`
-
-	// Faults are in order of partition and offset. Orphans harm no reader.
-	Faults  []Finding `json:"faults"`
-	Orphans []Finding `json:"orphans"`
-	Notes   []string  `json:"notes"`
-
-	// Scan counts these.
-	Segments     int   `json:"segments"`
-	StorageBytes int64 `json:"storage_bytes"`
-
-	// Compare counts these.
-	Samples     int   `json:"samples"`
-	Records     int   `json:"records"`
-	BrokerBytes int64 `json:"broker_bytes"`
-}
-
 // Scan checks every batch of the topic in the bucket, and looks for holes and orphans.
 func (t Topic) Scan(ctx context.Context) (Verdict, error) {
 	inventory, err := t.List(ctx)
@@ -76,14 +46,14 @@ func (t Topic) Scan(ctx context.Context) (Verdict, error) {
 	slices.SortStableFunc(v.Faults, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Offset, b.Offset))
 	})
-	v.OK = len(v.Faults) == 0
+	v.OK = len(v.Faults) == 0 && v.Segments > 0
 	return v, nil
 }
 
 // faultKind is empty for an error that says nothing of one segment.
 func faultKind(err error) string {
 	switch {
-	case errors.Is(err, remotereader.ErrCorrupt), errors.Is(err, recordbatch.ErrCorrupt):
+	case errors.Is(err, remotereader.ErrCorrupt):
 		return "corrupt"
 	case isDamage(err), errors.Is(err, remotereader.ErrMissing), errors.Is(err, remotereader.ErrArchived):
 		return "unreadable"
@@ -151,40 +121,4 @@ func scanSegment(ctx context.Context, reader remotereader.RemoteStorageReader, s
 		next = h.LastOffset + 1
 	}
 	return next, nil
-}
-
-// A logReader yields a segment's batches from pos on.
-type logReader struct {
-	segment     remotereader.SegmentReader
-	size, piece int64
-	pos         int64
-	ahead       []byte // the log from pos on
-}
-
-func (r *logReader) next(ctx context.Context) (h recordbatch.Header, batch []byte, err error) {
-	if err := r.fill(ctx, min(recordbatch.HeaderSize, r.size-r.pos)); err != nil {
-		return h, nil, err
-	}
-	if h, err = recordbatch.ParseHeader(r.ahead); err != nil {
-		return h, nil, fmt.Errorf("%w: %w", remotereader.ErrCorrupt, err)
-	}
-	if int64(h.Size) > r.size-r.pos {
-		return h, nil, fmt.Errorf("its %d bytes run past the end of the log: %w", h.Size, recordbatch.ErrCorrupt)
-	}
-	if err := r.fill(ctx, int64(h.Size)); err != nil {
-		return h, nil, err
-	}
-	batch, r.ahead, r.pos = r.ahead[:h.Size], r.ahead[h.Size:], r.pos+int64(h.Size)
-	return h, batch, nil
-}
-
-// fill reads on to a chunk's end, until n bytes are ahead.
-func (r *logReader) fill(ctx context.Context, n int64) error {
-	have, chunk := int64(len(r.ahead)), r.segment.ChunkSize()
-	if have >= n {
-		return nil
-	}
-	end := min((r.pos+max(n, have+r.piece)+chunk-1)/chunk*chunk, r.size)
-	r.ahead = append(make([]byte, 0, end-r.pos), r.ahead...)[:end-r.pos]
-	return r.segment.ReadLog(ctx, r.ahead[have:], r.pos+have)
 }

@@ -77,7 +77,7 @@ func replay(ctx context.Context, cluster *leader.Cluster, partition int32, fn fu
 		if err != nil {
 			return err
 		}
-		err = recordbatch.EachBatch(reply.RecordBatches, func(h recordbatch.Header, batch []byte) error {
+		err = leader.EachBatch(reply.RecordBatches, func(h recordbatch.Header, batch []byte) error {
 			slab.Reset()
 			if err := decoder.Decode(&slab, batch, next, leader.Unbounded); err != nil {
 				return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -144,7 +145,7 @@ func (p *Partition) ask(ctx context.Context, v *leader.View, offset int64) (loc 
 		loc, err = p.fromSurvey(v, offset)
 		return loc, Origin{Locator: ByBucket}, err
 	case f.User != nil:
-		loc, err = choose(fromSlice(f.User.Segments(ctx, v.Partition, offset)), v, offset)
+		loc, err = p.fromUser(ctx, v, offset)
 		return loc, Origin{Locator: ByUser}, err
 	case f.sidecar:
 		loc, err = p.fromSidecar(ctx, v, offset)
@@ -190,6 +191,18 @@ func (p *Partition) askInTurn(ctx context.Context, v *leader.View, offset int64)
 		err = fmt.Errorf("%w: %w, and the layout cannot list", errUncovered, err)
 	}
 	return loc, origin, err
+}
+
+// fromUser fills in what the user's locator left out.
+func (p *Partition) fromUser(ctx context.Context, v *leader.View, offset int64) (Location, error) {
+	loc, err := choose(fromSlice(p.finder.User.Segments(ctx, v.Partition, offset)), v, offset)
+	if loc.Segment.Partition.Topic == "" {
+		loc.Segment.Partition = v.Partition
+	}
+	if loc.Segment.MaxTimestamp == 0 {
+		loc.Segment.MaxTimestamp = math.MaxInt64 // so that no search by time passes it over
+	}
+	return loc, err
 }
 
 func (p *Partition) fromListing(ctx context.Context, v *leader.View, offset int64) (Location, error) {

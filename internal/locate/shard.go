@@ -179,7 +179,7 @@ func (r *replay) apply(batches []byte) error {
 		}
 	}()
 	var decoder recordbatch.Decoder
-	return recordbatch.EachBatch(batches, func(h recordbatch.Header, batch []byte) error {
+	return leader.EachBatch(batches, func(h recordbatch.Header, batch []byte) error {
 		r.slab.Reset()
 		if !h.Control() {
 			if err := decoder.Decode(&r.slab, batch, r.next, leader.Unbounded); err != nil {

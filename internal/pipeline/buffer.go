@@ -46,6 +46,7 @@ func (b *buffer) release() {
 		return
 	}
 	if b.engine.Poison {
+		b.data = b.data[:cap(b.data)]
 		for i := range b.data {
 			b.data[i] = poisonByte
 		}

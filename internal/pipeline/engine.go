@@ -13,10 +13,10 @@
 // The budget is split into quotas, so that no stage waits for memory that only
 // a later stage's progress could free:
 //
-//	1/2  pieces in flight or waiting to be framed
-//	1/8  the same, for scans that look ahead for markers or a time
-//	1/8  batches held by gates, and records from brokers
-//	1/4  batches being decoded, and records waiting for a poll
+//	7/16 to 5/8  pieces in flight or waiting to be framed
+//	1/8          the same, for scans that look ahead for markers or a time
+//	1/8          batches held by gates, and records from brokers
+//	1/8 to 1/4   batches being decoded, and records waiting for a poll
 //
 // The last is granted in offset order, so whatever holds it can be delivered
 // without more. A request larger than its quota is granted when it is alone.
@@ -90,14 +90,16 @@ type Engine struct {
 
 // New returns an Engine. It starts no goroutine.
 func New(cfg Config) *Engine {
+	cores := int64(runtime.GOMAXPROCS(0))
+	reads, decoded := split(cfg.Memory, cores, cfg.Reuse)
 	e := &Engine{
 		Config:    cfg,
 		pieceSize: min(max(cfg.Memory/64, smallestPiece), largestPiece),
-		reads:     &lane{quota: newQuota(cfg.Memory / 2)},
+		reads:     &lane{quota: newQuota(reads)},
 		scans:     &lane{quota: newQuota(cfg.Memory / 8)},
-		decoded:   newQuota(cfg.Memory / 4),
+		decoded:   newQuota(decoded),
 		opening:   semaphore.NewWeighted(opensAtOnce),
-		cores:     semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0))),
+		cores:     semaphore.NewWeighted(cores),
 	}
 	e.jobSize = e.pieceSize / 2
 	if cfg.Rate > 0 {
@@ -105,6 +107,16 @@ func New(cfg Config) *Engine {
 		e.limiter = rate.NewLimiter(rate.Limit(cfg.Rate), int(e.pieceSize))
 	}
 	return e
+}
+
+// split gives decoding what the cores can use, and downloads the rest. Without
+// reuse they get less, as the collector keeps about as much again in garbage.
+func split(memory, cores int64, reuse bool) (reads, decoded int64) {
+	decoded = memory / 32 * min(max(cores, 4), 8)
+	if !reuse {
+		return memory / 16 * 7, decoded
+	}
+	return memory/4*3 - decoded, decoded
 }
 
 // InUse returns the bytes of the budget that are taken.

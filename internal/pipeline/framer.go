@@ -6,7 +6,6 @@ import (
 	"io"
 
 	"github.com/ktier/ktier/recordbatch"
-	"github.com/ktier/ktier/remotereader"
 )
 
 // A batch is one record batch whose place in the log has been checked, or else
@@ -84,7 +83,7 @@ func (f *framer) nextPiece() error {
 		case p.err != nil:
 			return p.err
 		}
-		f.rest = p.buf.data
+		f.rest = p.data
 		return nil
 	}
 }
@@ -101,7 +100,7 @@ func (f *framer) next() (batch, error) {
 			f.at, f.head = cursor{span: s, pos: s.start, sequence: s.sequence}, f.head[:0]
 		}
 		loc := f.at.span.loc
-		if f.at.pos == loc.Segment.Size || f.at.sequence.Next >= loc.Until && loc.Until <= loc.Segment.EndOffset {
+		if f.at.pos == loc.Segment.Size || f.at.sequence.next >= loc.Until && loc.Until <= loc.Segment.EndOffset {
 			return f.endSpan(), nil
 		}
 		b, after, err := f.frame()
@@ -149,7 +148,7 @@ func (f *framer) blame(err error) error {
 }
 
 func isDamage(err error) bool {
-	return errors.Is(err, recordbatch.ErrCorrupt) || errors.Is(err, recordbatch.ErrUnsupported) || errors.Is(err, remotereader.ErrCorrupt)
+	return errors.Is(err, recordbatch.ErrCorrupt) || errors.Is(err, recordbatch.ErrUnsupported)
 }
 
 func corrupt(what string) error { return fmt.Errorf("%s: %w", what, recordbatch.ErrCorrupt) }
@@ -161,7 +160,7 @@ func (f *framer) frame() (b batch, after cursor, err error) {
 	if b.Header, err = f.peek(f.at.pos); err != nil {
 		return b, after, err
 	}
-	gap, err := after.sequence.Advance(b.Header)
+	gap, err := after.sequence.advance(b.Header)
 	if err != nil {
 		return b, after, err
 	}
@@ -194,7 +193,7 @@ func (f *framer) follows(b *batch, after cursor) (adjacent bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	gap, err := after.sequence.Advance(next)
+	gap, err := after.sequence.advance(next)
 	return !gap, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -53,7 +54,7 @@ func (s *stream) inflated(h recordbatch.Header) int64 {
 	if !h.Compressed() {
 		return 0
 	}
-	return min(int64(h.Size)*s.inflation.Load()/16, recordbatch.MaxDecompressedSize)
+	return min(int64(h.Size)*s.inflation.Load()/16, logdata.MaxDecompressedSize)
 }
 
 // add puts a decided batch, or a span's end, in the job being filled.

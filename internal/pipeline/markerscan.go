@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/recordbatch"
 )
@@ -58,7 +59,7 @@ func (p *markerScan) readLocalMarkers(ctx context.Context, until int64) error {
 		before := p.scanned
 		batches, err := p.source.ReadLocal(ctx, p.scanned)
 		if err == nil {
-			err = recordbatch.EachBatch(batches, p.note)
+			err = leader.EachBatch(batches, p.note)
 		}
 		if err != nil {
 			return fmt.Errorf("%w: reading the leader at offset %d: %w", ErrUndecided, p.scanned, err)

@@ -16,7 +16,7 @@ type span struct {
 
 	// start is the position of the first batch, and sequence what precedes it.
 	start    int64
-	sequence recordbatch.Sequence
+	sequence sequence
 
 	// hinted is true if start came from an index or a broker, and so is not
 	// yet known to be a batch boundary. indexed is the last offset that the
@@ -45,13 +45,13 @@ func (s *span) fail(err error) error {
 type cursor struct {
 	span     *span
 	pos      int64
-	sequence recordbatch.Sequence
+	sequence sequence
 }
 
 // rewound is the start of the span's segment, which needs no hint.
 func (s *span) rewound() cursor {
 	segment := &s.loc.Segment
-	return cursor{span: s, sequence: recordbatch.Sequence{Next: segment.StartOffset, End: segment.EndOffset, Epoch: -1}}
+	return cursor{span: s, sequence: sequence{next: segment.StartOffset, end: segment.EndOffset, epoch: -1}}
 }
 
 // runOpener sends the planner one span after another, keeping a little more

@@ -58,6 +58,7 @@ type piece struct {
 	span *span
 	pos  int64
 	buf  *buffer
+	data []byte // in buf
 	done chan struct{}
 	err  error
 
@@ -210,11 +211,13 @@ func (d *download) fetch(p *piece) {
 	if p.size == 0 {
 		return
 	}
-	read := p.span.reader.ReadLog
+	var err error
 	if r, ok := p.span.reader.(transforms.InPlaceReader); ok {
-		read = r.ReadLogInPlace
+		p.data, err = r.ReadLogInPlace(p.span.ctx, p.buf.data, p.pos)
+	} else {
+		p.data, err = p.buf.data, p.span.reader.ReadLog(p.span.ctx, p.buf.data, p.pos)
 	}
-	if err := read(p.span.ctx, p.buf.data, p.pos); err != nil {
+	if err != nil {
 		p.err = p.span.fail(err)
 	}
 }

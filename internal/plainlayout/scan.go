@@ -45,11 +45,10 @@ func (s Segment) scan(ctx context.Context, listed remotereader.Segment, pos int6
 }
 
 func (s Segment) badBatch(pos int64, cause error) error {
-	kind := remotereader.ErrCorrupt
-	if errors.Is(cause, recordbatch.ErrUnsupported) {
-		kind = remotereader.ErrUnsupported
+	if !errors.Is(cause, remotereader.ErrCorrupt) && !errors.Is(cause, remotereader.ErrUnsupported) {
+		cause = fmt.Errorf("%w: %w", cause, remotereader.ErrCorrupt)
 	}
-	return fmt.Errorf("%s: batch at position %d: %w: %w", s.Name(), pos, cause, kind)
+	return fmt.Errorf("%s: batch at position %d: %w", s.Name(), pos, cause)
 }
 
 // A window slides over a log, downloading each byte once.

@@ -130,6 +130,9 @@ func Start(tb testing.TB, opts Options) *Broker {
 	b.wait(tb, "lead every partition", b.ledAll)
 	if opts.Corpus != nil {
 		b.wait(tb, "load its tier's metadata", func(ctx context.Context) error { return b.knowsTier(ctx, opts.Corpus) })
+		if opts.TierDir != "" {
+			b.OffsetsAfter(tb, opts.Corpus.Topics[0].Name, 1) // the slow first read of the tier
+		}
 	}
 	if b.UserAddr != "" {
 		b.createUser(tb)

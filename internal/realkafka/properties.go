@@ -38,6 +38,9 @@ func baseProperties(logDir, tierDir, addr, controller string) map[string]string 
 		"log.initial.task.delay.ms":       "100",
 		"log.segment.delete.delay.ms":     "100",
 
+		// The first remote read loads classes, and must not miss its deadline.
+		"remote.fetch.max.wait.ms": "10000",
+
 		"remote.log.storage.system.enable":                         "true",
 		"remote.log.manager.task.interval.ms":                      "500",
 		"remote.log.metadata.manager.listener.name":                "PLAINTEXT",

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // MetadataTopic is where Kafka records its tiered segments.
@@ -28,10 +29,45 @@ func (b *Broker) CreateTieredTopic(tb testing.TB, name string, partitions, segme
 		"local.retention.bytes": new("1"),
 		sizeKey:                 new(strconv.Itoa(segmentBytes)),
 	}
+	b.create(tb, name, partitions, configs)
+}
+
+// CreateTopic creates a topic that is not tiered, and waits for its leaders.
+func (b *Broker) CreateTopic(tb testing.TB, name string, partitions int) {
+	tb.Helper()
+	b.create(tb, name, partitions, nil)
+}
+
+func (b *Broker) create(tb testing.TB, name string, partitions int, configs map[string]*string) {
+	tb.Helper()
 	if _, err := b.Admin().CreateTopic(tb.Context(), int32(partitions), 1, configs, name); err != nil {
 		tb.Fatalf("creating topic %s: %v", name, err)
 	}
 	b.wait(tb, "lead "+name, func(ctx context.Context) error { return b.led(ctx, name, partitions) })
+}
+
+// FillTiered creates a tiered topic of small segments, whose record i has i in
+// 60 digits and is in partition i % partitions. It waits until half is in the
+// tier alone.
+func (b *Broker) FillTiered(tb testing.TB, topic string, partitions, records int) {
+	tb.Helper()
+	b.CreateTieredTopic(tb, topic, partitions, 16<<10)
+	producer, err := kgo.NewClient(append(b.Opts(), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(4<<10))...)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	defer producer.Close()
+	input := make([]*kgo.Record, records)
+	for i := range input {
+		input[i] = &kgo.Record{Topic: topic, Partition: int32(i % partitions), Value: fmt.Appendf(nil, "%060d", i)}
+	}
+	if err := producer.ProduceSync(tb.Context(), input...).FirstErr(); err != nil {
+		tb.Fatal(err)
+	}
+	for partition := range int32(partitions) {
+		b.WaitTiered(tb, topic, partition, int64(records/partitions/2))
+	}
 }
 
 // WaitTiered waits until the offsets below minLocalStart are in the tier only,

@@ -41,7 +41,7 @@ func startAzurite(t testing.TB) backend {
 	if _, err := client.Create(t.Context(), nil); err != nil && !bloberror.HasCode(err, bloberror.ContainerAlreadyExists) {
 		t.Fatal(err)
 	}
-	store, err := azure.Open(bucketName, options)
+	store, err := azure.Open(t.Context(), bucketName, options)
 	if err != nil {
 		t.Fatal(err)
 	}

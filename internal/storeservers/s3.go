@@ -96,7 +96,7 @@ func startFakeS3(t testing.TB) backend {
 
 func startSignedURLs(t testing.TB) backend {
 	server, b := newFakeS3(t)
-	return backend{store: signedurl.New(presign(server.client(t)), nil), put: b.put}
+	return backend{store: signedurl.New(presign(server.client(t)), signedurl.Options{}), put: b.put}
 }
 
 func presign(client *awss3.Client, opts ...func(*awss3.PresignOptions)) signedurl.SignFunc {

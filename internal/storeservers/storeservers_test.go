@@ -75,7 +75,7 @@ func expectRenewal(t *testing.T, prefix string, lifetime time.Duration, sign sig
 	store := signedurl.New(func(ctx context.Context, key string) (string, error) {
 		signatures++
 		return sign(ctx, key)
-	}, nil)
+	}, signedurl.Options{})
 	defer store.Close()
 
 	expect(t, storeurl.Opened{Store: store, Prefix: prefix}, nil)

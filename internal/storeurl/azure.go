@@ -12,7 +12,7 @@ import (
 // azureOptions reads the variables that the az command does, since azblob reads
 // none. With no secret among them, it turns to Microsoft Entra.
 func azureOptions(a address) (azure.Options, error) {
-	options := azure.Options{Account: env("AZURE_STORAGE_ACCOUNT"), Endpoint: a.endpoint}
+	options := azure.Options{Account: env("AZURE_STORAGE_ACCOUNT"), Endpoint: a.endpoint, Anonymous: a.anonymous}
 	if connection := env("AZURE_STORAGE_CONNECTION_STRING"); connection != "" && !a.anonymous {
 		options.ConnectionString = connection
 		return options, nil

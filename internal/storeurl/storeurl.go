@@ -23,6 +23,15 @@ import (
 type Opened struct {
 	Store  remotereader.Store
 	Prefix string
+
+	// Folder is the root of a file store, and empty for a bucket.
+	Folder string
+}
+
+// Validate says whether rawURL is well formed, without quoting it.
+func Validate(rawURL string) error {
+	_, err := parse(rawURL)
+	return err
 }
 
 // Close releases the store's connections.
@@ -67,7 +76,7 @@ func openBucket(ctx context.Context, a address) (remotereader.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return azure.Open(a.bucket, options)
+	return azure.Open(ctx, a.bucket, options)
 }
 
 func openFolder(a address) (Opened, error) {
@@ -79,13 +88,13 @@ func openFolder(a address) (Opened, error) {
 		path = path[1:]
 	}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return Opened{Store: file.New(path)}, nil
+		return Opened{Store: file.New(path), Folder: path}, nil
 	}
 	parent, prefix := filepath.Split(path)
 	if _, err := os.Stat(parent); err != nil {
 		return Opened{}, fmt.Errorf("storage folder: %w", err)
 	}
-	return Opened{Store: file.New(parent), Prefix: prefix}, nil
+	return Opened{Store: file.New(parent), Prefix: prefix, Folder: parent}, nil
 }
 
 func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }

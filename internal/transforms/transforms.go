@@ -27,6 +27,7 @@ func Tell(ctx context.Context, s Set) {
 // An InPlaceReader is a SegmentReader that saves a second buffer for each read
 // in flight if it may download into the caller's.
 type InPlaceReader interface {
-	// ReadLogInPlace is ReadLog, but may write to all of p's capacity.
-	ReadLogInPlace(ctx context.Context, p []byte, pos int64) error
+	// ReadLogInPlace is ReadLog, but may write to all of p's capacity, and
+	// returns the part of that which holds the len(p) bytes.
+	ReadLogInPlace(ctx context.Context, p []byte, pos int64) ([]byte, error)
 }

@@ -17,16 +17,17 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/objectname"
+	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/internal/transforms"
-	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
 
 // Past these limits a segment is ErrUnsupported.
 const (
 	maxManifestBytes = 16 << 20
-	maxIndexBytes    = recordbatch.MaxIndexSize
+	maxIndexBytes    = logdata.MaxIndexSize
 	maxChunkBytes    = 256 << 20 // of a compressed or encrypted log
 	maxChunks        = 1 << 21   // of a compressed log
 )
@@ -44,8 +45,11 @@ type Options struct {
 	Retry remotereader.RetryPolicy
 }
 
+type mark = site.Mark
+
 // A Reader reads one bucket. It is safe for concurrent use.
 type Reader struct {
+	mark
 	bucket  *remotereader.Bucket
 	prefix  string
 	keys    map[string]*rsa.PrivateKey
@@ -59,6 +63,7 @@ var _ remotereader.SegmentLister = (*Reader)(nil)
 // [remotereader.ObjectLister].
 func New(store remotereader.Store, opts Options) *Reader {
 	return &Reader{
+		mark:   site.Site{Store: store, Layout: site.Aiven, Prefix: opts.Prefix}.Mark(),
 		bucket: remotereader.NewBucket(store, opts.Retry),
 		prefix: opts.Prefix,
 		keys:   maps.Clone(opts.Keys),

@@ -6,6 +6,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/ktier/ktier/internal/layouttest"
 	"github.com/ktier/ktier/internal/memstore"
+	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/internal/upload"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -60,6 +62,32 @@ func TestConcurrentReadsInBubbles(t *testing.T) {
 				layouttest.WantError(t, s.ReadLog(t.Context(), got, 1), remotereader.ErrCorrupt, s.Name())
 				layouttest.WantError(t, s.ReadLog(t.Context(), got, -1), remotereader.ErrCorrupt, s.Name())
 			})
+		}
+	}
+}
+
+func TestReadsInPlace(t *testing.T) {
+	segment, files := layouttest.Segment(100, 50)
+	keys, random := corpusKeys(t), rand.New(rand.NewPCG(1, 2))
+	for name, layout := range forms(t, 300) {
+		store := memstore.New()
+		layouttest.Put(store, layout, segment, files)
+		s := must(New(store, Options{Keys: keys}).Open(t.Context(), segment)).(transforms.InPlaceReader)
+		moved := 0
+		for range 500 {
+			pos := random.IntN(len(files.Log))
+			n := 1 + random.IntN(min(len(files.Log)-pos, 2000))
+			p := make([]byte, n, n+random.IntN(1000))
+			got, err := s.ReadLogInPlace(t.Context(), p, int64(pos))
+			if err != nil || !bytes.Equal(got, files.Log[pos:pos+n]) {
+				t.Fatalf("%s: wrong %d bytes at %d, with room for %d: %v", name, n, pos, cap(p), err)
+			}
+			if &got[0] != &p[0] {
+				moved++
+			}
+		}
+		if (moved > 0) != (name == "aes") {
+			t.Errorf("%s: %d reads were decrypted in place", name, moved)
 		}
 	}
 }
@@ -196,7 +224,7 @@ func TestChunkOfWrongSizeStaysInBounds(t *testing.T) {
 	for _, size := range []int{999, 1001, 4 << 20} {
 		frame := upload.Aiven{Compress: true}.Objects(remotereader.Segment{}, upload.Files{Log: bytes.Repeat([]byte{1}, size)})[0].Data
 		buf := make([]byte, 2000)
-		layouttest.WantError(t, s.decode(buf[:1000], frame), remotereader.ErrCorrupt)
+		layouttest.WantError(t, s.inflate(buf[:1000], frame), remotereader.ErrCorrupt)
 		if slices.Max(buf[1000:]) != 0 {
 			t.Errorf("a chunk of %d bytes was written past its place", size)
 		}

@@ -132,7 +132,7 @@ func FuzzChunk(f *testing.F) {
 	s := &segmentReader{reader: New(memstore.New(), Options{}), compressed: true}
 	f.Fuzz(func(t *testing.T, frame []byte, size uint16) {
 		buf := make([]byte, int(size)+64)
-		if err := s.decode(buf[:size], frame); err != nil {
+		if err := s.inflate(buf[:size], frame); err != nil {
 			wantKind(t, err)
 		}
 		if slices.Max(buf[size:]) != 0 {

@@ -53,44 +53,47 @@ func (s *segmentReader) readAt(ctx context.Context, suffix string, p []byte, pos
 }
 
 func (s *segmentReader) ReadLog(ctx context.Context, p []byte, pos int64) error {
-	return s.ReadLogInPlace(ctx, slices.Clip(p), pos)
+	_, err := s.ReadLogInPlace(ctx, slices.Clip(p), pos) // ciphertext is too long to fit
+	return err
 }
 
 // ReadLogInPlace implements [transforms.InPlaceReader].
-func (s *segmentReader) ReadLogInPlace(ctx context.Context, p []byte, pos int64) error {
+func (s *segmentReader) ReadLogInPlace(ctx context.Context, p []byte, pos int64) ([]byte, error) {
 	t := &s.chunks
 	switch {
 	case pos < 0 || pos > t.logSize-int64(len(p)):
-		return corrupt("%s: %d bytes at position %d lie outside a log of %d", s.Name(), len(p), pos, t.logSize)
+		return nil, corrupt("%s: %d bytes at position %d lie outside a log of %d", s.Name(), len(p), pos, t.logSize)
 	case len(p) == 0:
-		return nil
+		return p, nil
 	case s.plain():
-		return s.readAt(ctx, objectname.Log, p, pos)
+		return p, s.readAt(ctx, objectname.Log, p, pos)
 	}
 
 	first, last := pos/t.chunkSize, (pos+int64(len(p))-1)/t.chunkSize
 	base := t.storedStart(first)
 	var stored []byte
 	if size := t.storedStart(last+1) - base; !s.compressed && size <= int64(cap(p)) {
-		stored = p[:size] // plaintext only moves towards the start, so it spares later chunks
+		// The first chunk stays where it is decrypted, and the others move back to it.
+		stored = p[:size]
+		p = stored[ivSize+pos-t.start(first):][:len(p)]
 	} else {
 		scratch := s.reader.scratch.get(size)
 		defer s.reader.scratch.put(scratch)
 		stored = *scratch
 	}
 	if err := s.readAt(ctx, objectname.Log, stored, base); err != nil {
-		return err
+		return nil, err
 	}
-	for i := first; i <= last; i++ {
+	for i, rest := first, p; i <= last; i++ {
 		chunk := stored[t.storedStart(i)-base : t.storedStart(i+1)-base]
 		skip := max(pos-t.start(i), 0)
-		n := min(t.size(i)-skip, int64(len(p)))
-		if err := s.decode(p[:n], chunk, t.size(i), skip); err != nil {
-			return fmt.Errorf("%s: chunk %d at stored position %d: %w", s.Name(), i, t.storedStart(i), err)
+		n := min(t.size(i)-skip, int64(len(rest)))
+		if err := s.decode(rest[:n], chunk, t.size(i), skip); err != nil {
+			return nil, fmt.Errorf("%s: chunk %d at stored position %d: %w", s.Name(), i, t.storedStart(i), err)
 		}
-		p = p[n:]
+		rest = rest[n:]
 	}
-	return nil
+	return p, nil
 }
 
 // decode fills dst from position skip of a chunk that decodes to size bytes. It
@@ -103,7 +106,9 @@ func (s *segmentReader) decode(dst, stored []byte, size, skip int64) (err error)
 	}
 	switch {
 	case !s.compressed:
-		copy(dst, stored[skip:])
+		if &dst[0] != &stored[skip] {
+			copy(dst, stored[skip:])
+		}
 	case int64(len(dst)) == size:
 		return s.inflate(dst, stored)
 	default:

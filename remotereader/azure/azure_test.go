@@ -33,7 +33,7 @@ func readWith(t *testing.T, credential credentialFunc) error {
 		_, _ = io.WriteString(w, "value")
 	}))
 	defer server.Close()
-	store, err := Open("container", Options{Endpoint: server.URL, Credential: credential})
+	store, err := Open(t.Context(), "container", Options{Endpoint: server.URL, Credential: credential})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -66,17 +66,18 @@ func TestOptions(t *testing.T) {
 		options Options
 		want    string // the container's URL, or part of the error
 	}{
-		{Options{Account: "acct"}, "https://acct.blob.core.windows.net/c"},
+		{Options{Account: "acct"}, "exactly one"},
+		{Options{Account: "acct", Anonymous: true}, "https://acct.blob.core.windows.net/c"},
 		{Options{Account: "acct", SAS: "?sig=x"}, "https://acct.blob.core.windows.net/c?sig=x"},
 		{Options{ConnectionString: "AccountName=acct;AccountKey=a2V5;", Endpoint: "http://127.0.0.1/acct"}, "http://127.0.0.1/acct/c"},
-		{Options{}, "name is not set"},
+		{Options{Anonymous: true}, "name is not set"},
 		{Options{Account: "acct", Key: "hunter2!"}, "not base64"},
-		{Options{Account: "acct", Key: "hunter2", SAS: "hunter2"}, "more than one"},
+		{Options{Account: "acct", Key: "hunter2", SAS: "hunter2"}, "exactly one"},
 		{Options{ConnectionString: "hunter2"}, "connection string"},
 		{Options{ConnectionString: "AccountName=acct;AccountKey=hunter2!"}, "connection string"},
 	} {
 		var got string
-		if store, err := Open("c", c.options); err != nil {
+		if store, err := Open(t.Context(), "c", c.options); err != nil {
 			got = err.Error()
 		} else {
 			got = store.client.URL()

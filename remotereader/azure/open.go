@@ -14,9 +14,8 @@ import (
 	"github.com/ktier/ktier/remotereader/internal/httpstore"
 )
 
-// Options say how [Open] reaches a container. At most one of ConnectionString,
-// Key, SAS and Credential may be set. With none, requests are anonymous. No
-// environment variable is read.
+// Options say how [Open] reaches a container. Exactly one of ConnectionString,
+// Key, SAS, Credential and Anonymous must be set. No environment variable is read.
 type Options struct {
 	// Account is the storage account's name.
 	Account string
@@ -37,11 +36,14 @@ type Options struct {
 	// Credential issues Microsoft Entra tokens, as azidentity's credentials do.
 	// It is asked again before a token expires, and after one is refused.
 	Credential azcore.TokenCredential
+
+	// Anonymous sends requests with no credentials.
+	Anonymous bool
 }
 
 // Open returns a store with a client of its own, tuned for parallel reads. It
 // makes no request.
-func Open(containerName string, options Options) (*Store, error) {
+func Open(_ context.Context, containerName string, options Options) (*Store, error) {
 	transport := httpstore.NewTransport()
 	client, err := newClient(containerName, options, &container.ClientOptions{
 		ClientOptions: azcore.ClientOptions{Transport: httpstore.NewClient(transport)},
@@ -54,7 +56,7 @@ func Open(containerName string, options Options) (*Store, error) {
 
 func newClient(name string, o Options, clientOptions *container.ClientOptions) (*container.Client, error) {
 	ways := 0
-	for _, set := range []bool{o.ConnectionString != "", o.Key != "", o.SAS != "", o.Credential != nil} {
+	for _, set := range []bool{o.ConnectionString != "", o.Key != "", o.SAS != "", o.Credential != nil, o.Anonymous} {
 		if set {
 			ways++
 		}
@@ -62,8 +64,8 @@ func newClient(name string, o Options, clientOptions *container.ClientOptions) (
 	switch {
 	case name == "":
 		return nil, errors.New("the container name is empty")
-	case ways > 1:
-		return nil, errors.New("more than one of ConnectionString, Key, SAS and Credential is set")
+	case ways != 1:
+		return nil, errors.New("set exactly one of ConnectionString, Key, SAS, Credential and Anonymous")
 	case o.ConnectionString != "":
 		connection := o.ConnectionString
 		if o.Endpoint != "" { // the last value of a name counts

@@ -35,7 +35,7 @@ type Options struct {
 
 // Open returns a store with a client of its own, tuned for parallel reads. It
 // makes no request to the bucket, but fails if there are no credentials to be
-// found. ctx bounds this call only.
+// found. Ending ctx does not affect the store.
 func Open(ctx context.Context, bucket string, options Options) (*Store, error) {
 	if bucket == "" {
 		return nil, errors.New("gcs: the bucket name is empty")

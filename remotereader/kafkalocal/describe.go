@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/objectname"
 	"github.com/ktier/ktier/internal/plainlayout"
 	"github.com/ktier/ktier/recordbatch"
@@ -21,7 +22,7 @@ import (
 //   - MaxTimestamp is -1 if no record has a timestamp.
 func (r *Reader) Describe(ctx context.Context, listed remotereader.Segment) (remotereader.Segment, error) {
 	files := r.files(listed)
-	snapshot, err := r.bucket.ReadAll(ctx, files.Stem+objectname.Snapshot, recordbatch.MaxIndexSize)
+	snapshot, err := r.bucket.ReadAll(ctx, files.Stem+objectname.Snapshot, logdata.MaxIndexSize)
 	if err != nil {
 		return remotereader.Segment{}, err
 	}

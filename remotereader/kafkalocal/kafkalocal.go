@@ -13,6 +13,7 @@ import (
 	"github.com/ktier/ktier/internal/listing"
 	"github.com/ktier/ktier/internal/objectname"
 	"github.com/ktier/ktier/internal/plainlayout"
+	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -25,8 +26,11 @@ type Options struct {
 	Retry remotereader.RetryPolicy
 }
 
+type mark = site.Mark
+
 // A Reader reads one tier. It is safe for concurrent use.
 type Reader struct {
+	mark
 	bucket *remotereader.Bucket
 	dir    string
 }
@@ -36,7 +40,11 @@ var _ remotereader.SegmentLister = (*Reader)(nil)
 // New returns a Reader over store. Listing needs a store that is a
 // [remotereader.ObjectLister].
 func New(store remotereader.Store, opts Options) *Reader {
-	return &Reader{bucket: remotereader.NewBucket(store, opts.Retry), dir: opts.Prefix}
+	return &Reader{
+		mark:   site.Site{Store: store, Layout: site.KafkaLocal, Prefix: opts.Prefix}.Mark(),
+		bucket: remotereader.NewBucket(store, opts.Retry),
+		dir:    opts.Prefix,
+	}
 }
 
 // Open makes no request: a missing segment shows at the first read.

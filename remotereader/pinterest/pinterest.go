@@ -23,6 +23,7 @@ import (
 	"github.com/ktier/ktier/internal/listing"
 	"github.com/ktier/ktier/internal/objectname"
 	"github.com/ktier/ktier/internal/plainlayout"
+	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -44,30 +45,33 @@ type Options struct {
 	Retry remotereader.RetryPolicy
 }
 
+type mark = site.Mark
+
 // A Reader reads one cluster's copies. It is safe for concurrent use.
 type Reader struct {
+	mark
 	bucket        *remotereader.Bucket
 	base, cluster string
 	entropyBits   int
-	invalid       error
 }
 
 var _ remotereader.Sidecar = (*Reader)(nil)
 
 // New returns a Reader over store, which must be a [remotereader.ObjectLister].
-// If opts name no cluster or too many bits, each call fails as ErrUnsupported.
-func New(store remotereader.Store, opts Options) *Reader {
+func New(store remotereader.Store, opts Options) (*Reader, error) {
 	r := &Reader{bucket: remotereader.NewBucket(store, opts.Retry), entropyBits: opts.EntropyBits}
 	r.base, r.cluster = objectname.PinterestCluster(opts.Prefix, opts.Cluster)
 	switch {
 	case r.cluster == "":
-		r.invalid = fmt.Errorf("pinterest layout: no cluster is named, and the prefix %q does not end in one: %w",
-			opts.Prefix, remotereader.ErrUnsupported)
+		return nil, fmt.Errorf("pinterest layout: no cluster is named, and the prefix %q does not end in one", opts.Prefix)
 	case r.entropyBits > objectname.MaxEntropyBits:
-		r.invalid = fmt.Errorf("pinterest layout: %d entropy bits are past the limit of %d: %w",
-			r.entropyBits, objectname.MaxEntropyBits, remotereader.ErrUnsupported)
+		return nil, fmt.Errorf("pinterest layout: %d entropy bits are past the limit of %d", r.entropyBits, objectname.MaxEntropyBits)
 	}
-	return r
+	if opts.Cluster != "" {
+		opts.Prefix = r.base + r.cluster
+	}
+	r.mark = site.Site{Store: store, Layout: site.Pinterest, Prefix: opts.Prefix, EntropyBits: opts.EntropyBits}.Mark()
+	return r, nil
 }
 
 // Sidecar marks the Reader as a [remotereader.Sidecar].
@@ -83,9 +87,6 @@ func (r *Reader) files(segment remotereader.Segment) plainlayout.Segment {
 
 // Open makes no request: a missing segment shows at the first read.
 func (r *Reader) Open(_ context.Context, segment remotereader.Segment) (remotereader.SegmentReader, error) {
-	if r.invalid != nil {
-		return nil, r.invalid
-	}
 	return r.files(segment), nil
 }
 
@@ -95,9 +96,6 @@ const listingsAtOnce = 16
 // ListTopic returns the topic's partitions under a zero ID, or nothing. A topic
 // that was deleted and created again shares its folders with the old one.
 func (r *Reader) ListTopic(ctx context.Context, topic string) ([]remotereader.StoredTopic, error) {
-	if r.invalid != nil {
-		return nil, r.invalid
-	}
 	roots, err := r.clusterFolders(ctx)
 	if err != nil {
 		return nil, err
@@ -147,9 +145,6 @@ func (r *Reader) clusterFolders(ctx context.Context) ([]string, error) {
 // ListSegments yields the segments that start at or after from and have their
 // log and both indexes. Their ID is zero, and their Size is set.
 func (r *Reader) ListSegments(ctx context.Context, partition remotereader.Partition, from int64) iter.Seq2[remotereader.Segment, error] {
-	if r.invalid != nil {
-		return func(yield func(remotereader.Segment, error) bool) { yield(remotereader.Segment{}, r.invalid) }
-	}
 	scheme := listing.Scheme{
 		ParseStem: objectname.ParseOffset,
 		Suffixes:  []string{objectname.Log, objectname.OffsetIndex, objectname.TimeIndex},
@@ -163,9 +158,6 @@ func (r *Reader) ListSegments(ctx context.Context, partition remotereader.Partit
 // segment look like a hole. Epochs is empty unless the first and the last batch
 // have the same one. An empty log is ErrMissing.
 func (r *Reader) Describe(ctx context.Context, listed remotereader.Segment) (remotereader.Segment, error) {
-	if r.invalid != nil {
-		return remotereader.Segment{}, r.invalid
-	}
 	files := r.files(listed)
 	summary, err := files.Summarize(ctx, listed)
 	if err != nil {

@@ -15,6 +15,15 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
+func newReader(t *testing.T, store remotereader.Store, opts Options) *Reader {
+	t.Helper()
+	reader, err := New(store, opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return reader
+}
+
 func TestKeys(t *testing.T) {
 	segment, _ := layouttest.Segment(1234, 1)
 	// The MD5 of prod-orders-7 starts with 9c32.
@@ -24,22 +33,14 @@ func TestKeys(t *testing.T) {
 		{Prefix: "base/", Cluster: "prod", EntropyBits: -1}: "base/prod/",
 		{Prefix: "prod"}: "prod/",
 	} {
-		s, err := New(memstore.New(), opts).Open(t.Context(), segment)
+		s, err := newReader(t, memstore.New(), opts).Open(t.Context(), segment)
 		if err != nil || s.Name() != want+"orders-7/00000000000000001234.log" {
 			t.Errorf("%+v: got %v, %v", opts, s, err)
 		}
 	}
 	for text, opts := range map[string]Options{"no cluster": {}, "129 entropy bits": {Cluster: "prod", EntropyBits: 129}} {
-		reader := New(memstore.New(), opts)
-		_, openErr := reader.Open(t.Context(), segment)
-		_, topicErr := reader.ListTopic(t.Context(), "orders")
-		_, describeErr := reader.Describe(t.Context(), segment)
-		var listErr error
-		for _, err := range reader.ListSegments(t.Context(), segment.Partition, 0) {
-			listErr = err
-		}
-		for _, err := range []error{openErr, topicErr, describeErr, listErr} {
-			layouttest.WantError(t, err, remotereader.ErrUnsupported, text)
+		if _, err := New(memstore.New(), opts); err == nil || !strings.Contains(err.Error(), text) {
+			t.Errorf("got %v, want %q", err, text)
 		}
 	}
 }
@@ -60,7 +61,7 @@ func TestListTopic(t *testing.T) {
 				put("test", "orders", 100+index)
 				partitions = append(partitions, index)
 			}
-			reader := New(store, Options{Prefix: "base/prod", EntropyBits: bits})
+			reader := newReader(t, store, Options{Prefix: "base/prod", EntropyBits: bits})
 			for topic, want := range map[string][]remotereader.StoredTopic{"orders": {{Partitions: partitions}}, "order": nil} {
 				if got, err := reader.ListTopic(t.Context(), topic); err != nil || !reflect.DeepEqual(got, want) {
 					t.Errorf("%s with %d bits: got %v, %v", topic, bits, got, err)
@@ -72,7 +73,7 @@ func TestListTopic(t *testing.T) {
 
 func TestPartialUploadsArePassedOver(t *testing.T) {
 	store := memstore.New()
-	reader := New(store, Options{Cluster: "prod"})
+	reader := newReader(t, store, Options{Cluster: "prod"})
 	store.Put("prod/orders-7/offset.wm", []byte("00000000000000000100"))
 	store.Put("prod/orders-7/_metadata", []byte("{}"))
 	segment, files := layouttest.Segment(100, 10)
@@ -105,7 +106,7 @@ func TestFilesThatKafkaWrote(t *testing.T) {
 		files := upload.Files{Log: cluster.Objects[stem+".log"], OffsetIndex: cluster.Objects[stem+".index"], TimeIndex: cluster.Objects[stem+".timeindex"]}
 		store := memstore.New()
 		layouttest.Put(store, upload.Pinterest{Prefix: "base/prod", EntropyBits: 3}, want, files)
-		reader := New(store, Options{Prefix: "base", Cluster: "prod", EntropyBits: 3})
+		reader := newReader(t, store, Options{Prefix: "base", Cluster: "prod", EntropyBits: 3})
 		got, err := reader.Describe(t.Context(), layouttest.List(t, reader, want.Partition, 0)[0])
 		if err != nil {
 			t.Fatal(err)

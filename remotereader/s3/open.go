@@ -74,7 +74,7 @@ func Open(ctx context.Context, bucket string, options Options) (*Store, error) {
 	}), bucket)
 	store.transport = transport
 	if options.RequesterPays {
-		RequesterPays()(store)
+		store = store.RequesterPays()
 	}
 	return store, nil
 }

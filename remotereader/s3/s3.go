@@ -24,21 +24,19 @@ type Store struct {
 	transport *http.Transport // nil if the client is the user's
 }
 
-// An Opt changes a store made by [New].
-type Opt func(*Store)
-
-// RequesterPays accepts the charges for reading a Requester Pays bucket.
-func RequesterPays() Opt { return func(s *Store) { s.payer = types.RequestPayerRequester } }
-
 // New returns a store that reads through client, with the SDK's retries turned
 // off for its own calls. The SDK's default transport keeps only 10 idle
 // connections, too few for parallel reads; [Open] makes a better one.
-func New(client *awss3.Client, bucket string, opts ...Opt) *Store {
-	s := &Store{client: client, bucket: bucket}
-	for _, opt := range opts {
-		opt(s)
-	}
-	return s
+func New(client *awss3.Client, bucket string) *Store {
+	return &Store{client: client, bucket: bucket}
+}
+
+// RequesterPays returns a copy of the store that accepts the charges for reading
+// a Requester Pays bucket.
+func (s *Store) RequesterPays() *Store {
+	paying := *s
+	paying.payer = types.RequestPayerRequester
+	return &paying
 }
 
 // Close drops the idle connections of a store made by [Open].

@@ -49,11 +49,17 @@ type signed struct {
 	worked atomic.Bool
 }
 
-// New returns a store that reads the URLs that sign returns. If client is nil,
-// it makes one that is tuned for parallel reads and follows no redirects.
-func New(sign SignFunc, client *http.Client) *Store {
-	s := &Store{sign: sign, client: client, slots: map[string]*slot{}}
-	if client == nil {
+// Options say how the URLs are read.
+type Options struct {
+	// Client replaces the default, which is tuned for parallel reads and follows
+	// no redirects.
+	Client *http.Client
+}
+
+// New returns a store that reads the URLs that sign returns.
+func New(sign SignFunc, options Options) *Store {
+	s := &Store{sign: sign, client: options.Client, slots: map[string]*slot{}}
+	if s.client == nil {
 		s.transport = httpstore.NewTransport()
 		s.client = httpstore.NewClient(s.transport)
 	}

@@ -30,7 +30,7 @@ func TestParallelReadsShareAndRenewOneURL(t *testing.T) {
 	defer server.Close()
 	store := signedurl.New(func(_ context.Context, key string) (string, error) {
 		return fmt.Sprint(server.URL, "/", key, "?sig=", signatures.Add(1)), nil
-	}, nil)
+	}, signedurl.Options{})
 	defer store.Close()
 	bucket := remotereader.NewBucket(store, quick)
 
@@ -66,7 +66,7 @@ func TestSignerFails(t *testing.T) {
 		{"hunter2", nil, remotereader.ErrDenied},
 		{"http://[/?sig=hunter2", nil, remotereader.ErrDenied},
 	} {
-		store := signedurl.New(func(context.Context, string) (string, error) { return c.url, c.err }, nil)
+		store := signedurl.New(func(context.Context, string) (string, error) { return c.url, c.err }, signedurl.Options{})
 		if _, err := store.ReadRange(t.Context(), "key", 0, 1); !errors.Is(err, c.want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %v and no secret", err, c.want)
 		}

@@ -66,8 +66,8 @@ var clients = []client{
 		t.Cleanup(func() { _ = client.Close() })
 		return gcs.New(client.Bucket("bucket")), nil
 	}},
-	{"azure.Open", "azure", func(_ *testing.T, endpoint string) (remotereader.Store, error) {
-		return azure.Open("bucket", azure.Options{Endpoint: endpoint, Account: "account", Key: base64.StdEncoding.EncodeToString([]byte(secret))})
+	{"azure.Open", "azure", func(t *testing.T, endpoint string) (remotereader.Store, error) {
+		return azure.Open(t.Context(), "bucket", azure.Options{Endpoint: endpoint, Account: "account", Key: base64.StdEncoding.EncodeToString([]byte(secret))})
 	}},
 	{"azure.New", "azure", func(_ *testing.T, endpoint string) (remotereader.Store, error) {
 		client, err := container.NewClientWithNoCredential(endpoint+"/bucket?sv=2026-06-06&sig="+secret, nil)
@@ -76,7 +76,7 @@ var clients = []client{
 	{"signedurl", "signedurl", func(_ *testing.T, endpoint string) (remotereader.Store, error) {
 		return signedurl.New(func(_ context.Context, key string) (string, error) {
 			return endpoint + "/bucket/" + key + "?X-Amz-Signature=" + secret, nil
-		}, nil), nil
+		}, signedurl.Options{}), nil
 	}},
 }
 

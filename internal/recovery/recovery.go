@@ -1,6 +1,13 @@
-package fallback
+// Package recovery decides what a partition does when storage fails it: try
+// again, read from the broker, or report the error. It does no I/O and reads no
+// clock.
+package recovery
 
-import "time"
+import (
+	"time"
+
+	"github.com/ktier/ktier/fallback"
+)
 
 const (
 	firstWait   = 500 * time.Millisecond
@@ -17,7 +24,7 @@ const (
 
 // A Failure is one failed attempt to read from storage.
 type Failure struct {
-	Reason Reason
+	Reason fallback.Reason
 	Time   time.Time
 
 	// Offset is the next offset that the partition needs.
@@ -53,8 +60,8 @@ type History struct {
 	barren  int // failures with no progress between them
 }
 
-// Decide records a failure in h and chooses what to do about it.
-func (p Policy) Decide(h *History, f Failure) Action {
+// Decide records a failure and chooses what to do about it.
+func (h *History) Decide(p fallback.Policy, f Failure) Action {
 	if f.Progressed {
 		h.barren = 0
 		if f.Time.Sub(h.last.Time) >= forgiveAfter {
@@ -63,16 +70,16 @@ func (p Policy) Decide(h *History, f Failure) Action {
 	}
 	secondLook := h.retried && h.last.Offset == f.Offset
 	h.last = f
-	if f.Reason.fleeting() && !secondLook {
+	if fleeting(f.Reason) && !secondLook {
 		h.retried = true
 		return Retry
 	}
 	h.recent++
 	h.barren++
 	switch {
-	case p.off || !f.BrokerHasIt:
+	case !p.Allowed() || !f.BrokerHasIt:
 		return Report
-	case f.Reason.local() && h.barren < badSegmentsInARow:
+	case local(f.Reason) && h.barren < badSegmentsInARow:
 		return BrokerForSegment
 	}
 	return BrokerUntilRecovery
@@ -86,4 +93,21 @@ func (h *History) Failures() int { return h.recent }
 func Backoff(failures int, jitter float64) time.Duration {
 	wait := min(firstWait<<min(max(failures-1, 0), 16), longestWait)
 	return wait - time.Duration(float64(wait)*jitter/2)
+}
+
+// local reports whether the reason says nothing about other segments.
+func local(r fallback.Reason) bool {
+	switch r {
+	case fallback.Missing, fallback.Archived, fallback.Corrupt, fallback.Unsupported, fallback.Unlocated, fallback.Undecided:
+		return true
+	case fallback.Denied:
+		return true // S3 denies a missing key to callers who may not list
+	}
+	return false
+}
+
+// fleeting reports whether a second look often cures it: a bit flipped on the
+// wire, a location that had gone stale, a dropped connection to the leader.
+func fleeting(r fallback.Reason) bool {
+	return r == fallback.Corrupt || r == fallback.Missing || r == fallback.Unlocated || r == fallback.Undecided
 }

@@ -1,0 +1,42 @@
+package consumer
+
+import (
+	"github.com/ktier/ktier/internal/leader"
+)
+
+// Checkpoint returns what polls have yet to return, as a plan of one shard in
+// which a finished partition has an empty range. Save it once the records polled
+// so far, or yielded by [Client.Records], are safe, and resume with
+// [ConsumeRanges]. ok is false while some partition's bounds are not yet known,
+// and in a group, which has commits.
+func (c *Client) Checkpoint() (plan Plan, ok bool) {
+	c.mu.Lock()
+	defer c.unlock()
+	if c.discovery == nil || c.closed || !c.discovery.complete() {
+		return Plan{}, false
+	}
+	ranges := []Range{}
+	for _, p := range c.sortedPartitions() {
+		pos := p.pos
+		if p.yielding {
+			pos = p.delivered // Records has yet to yield the rest of its poll
+		}
+		r := Range{Topic: p.key.Topic, Partition: p.key.Partition, From: pos.Offset}
+		switch {
+		case p.settled:
+			r.TopicID = p.view.Partition.TopicID
+			if pos.Epoch >= 0 && r.From <= p.until {
+				r.LeaderEpoch = new(pos.Epoch)
+			}
+			if p.until != leader.Unbounded {
+				r.From, r.Until = min(r.From, p.until), new(p.until)
+			}
+		case p.bounds != nil && p.want.at == p.bounds.From:
+			r = *p.bounds
+		default:
+			return Plan{}, false
+		}
+		ranges = append(ranges, r)
+	}
+	return Plan{Shards: []Shard{{Ranges: ranges}}}, true
+}

@@ -1,0 +1,142 @@
+package consumer
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+const (
+	// planVersion is the only version of the file so far.
+	planVersion = 1
+
+	maxPlanBytes = 256 << 20
+)
+
+type storedPlan struct {
+	Version int     `json:"version"`
+	Label   string  `json:"label,omitempty"`
+	Shards  []Shard `json:"shards"`
+}
+
+// ReadPlan reads a plan or a checkpoint, of at most 256 MiB. A missing file
+// matches fs.ErrNotExist.
+func ReadPlan(path string) (Plan, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return Plan{}, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxPlanBytes+1))
+	if err != nil {
+		return Plan{}, err
+	}
+	if len(data) > maxPlanBytes {
+		return Plan{}, fmt.Errorf("%s: not a plan: it is larger than 256 MiB", path)
+	}
+	var plan Plan
+	if err := plan.UnmarshalJSON(data); err != nil {
+		return Plan{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return plan, nil
+}
+
+// MarshalJSON returns the stored form.
+func (p Plan) MarshalJSON() ([]byte, error) {
+	return json.Marshal(storedPlan{Version: planVersion, Label: p.Label, Shards: p.Shards})
+}
+
+// UnmarshalJSON reads the stored form. It refuses an unknown version or field,
+// and a range that lacks its topic, partition or from.
+func (p *Plan) UnmarshalJSON(data []byte) error {
+	stored, err := parsePlan(data)
+	if err == nil {
+		*p = Plan{Label: stored.Label, Shards: stored.Shards}
+	}
+	return err
+}
+
+func parsePlan(data []byte) (plan storedPlan, err error) {
+	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
+	var head struct {
+		Version int `json:"version"`
+	}
+	if err := json.Unmarshal(data, &head); err != nil {
+		return plan, notAPlan(data, err)
+	}
+	if head.Version == 0 {
+		return plan, fmt.Errorf(`not a plan: it lacks "version": %d`, planVersion)
+	}
+	if head.Version != planVersion {
+		return plan, fmt.Errorf("the plan has version %d, and this release reads version %d", head.Version, planVersion)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields() // a misspelt "until" would read for ever
+	if err := decoder.Decode(&plan); err != nil {
+		return plan, notAPlan(data, err)
+	}
+	if len(plan.Shards) == 0 {
+		return plan, errors.New("the plan has no shards")
+	}
+	for i, shard := range plan.Shards {
+		if err := validateRanges(shard.Ranges); err != nil {
+			return plan, fmt.Errorf("shard %d: %w", i, err)
+		}
+	}
+	return plan, requireNumbers(data)
+}
+
+// requireNumbers refuses a range that leaves out what would be read as 0.
+func requireNumbers(data []byte) error {
+	var given struct {
+		Shards []struct {
+			Ranges []struct{ Partition, From *int64 }
+		}
+	}
+	if err := json.Unmarshal(data, &given); err != nil {
+		return notAPlan(data, err)
+	}
+	for i, shard := range given.Shards {
+		for _, r := range shard.Ranges {
+			if r.Partition == nil || r.From == nil {
+				return fmt.Errorf(`shard %d: a range lacks "partition" or "from"`, i)
+			}
+		}
+	}
+	return nil
+}
+
+func notAPlan(data []byte, err error) error {
+	line := func(position int64) int { return 1 + bytes.Count(data[:min(position, int64(len(data)))], []byte("\n")) }
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("not a plan, which is JSON in UTF-8: line %d: %w", line(syntax.Offset), err)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("not a plan: line %d: %s cannot be this %s", line(wrong.Offset), cmp.Or(wrong.Field, "the file"), wrong.Value)
+	}
+	return fmt.Errorf("not a plan: %w", err)
+}
+
+// WriteFile replaces a file with the plan, so that a crash leaves either the
+// old contents or the new.
+func (p Plan) WriteFile(path string) error {
+	data, err := json.MarshalIndent(p, "", "  ")
+	if err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.tmp")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(append(data, '\n'))
+	if err := errors.Join(err, file.Chmod(0o644), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
+}

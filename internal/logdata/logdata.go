@@ -1,0 +1,25 @@
+// Package logdata holds what recordbatch and remotereader share without
+// importing each other, and limits that a later release may raise.
+package logdata
+
+import "errors"
+
+// Both public packages export these two, so that one test matches either's.
+var (
+	ErrCorrupt     = errors.New("corrupt")
+	ErrUnsupported = errors.New("unsupported")
+)
+
+// Input past one of these limits is ErrUnsupported.
+const (
+	// MaxBatchSize bounds the stored bytes of a batch. Kafka's default is 1 MiB.
+	MaxBatchSize = 512 << 20
+	// MaxDecompressedSize bounds the bytes that one batch inflates to.
+	MaxDecompressedSize = 1 << 30
+	// MaxRecords bounds the records of one batch.
+	MaxRecords = 1 << 24
+	// MaxHeaders bounds the headers of all the records of one batch.
+	MaxHeaders = 1 << 24
+	// MaxIndexSize bounds the bytes of an index. Kafka's default is 10 MiB.
+	MaxIndexSize = 256 << 20
+)
