@@ -103,22 +103,24 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 		allHeaders int64
 	)
 	for index := range h.Count {
-		n, i := varint(body, pos, bits32)
+		n, i := short(body, pos)
+		if i < 0 {
+			n, i = varint(body, pos, bits32)
+		}
 		var b []byte
 		b, pos = span(body, i, n)
 
-		timeDelta, i := varint(b, 1, bits64)
-		if i == 11 && b[10] > 1 { // a tenth byte has room for one bit
-			i = -1
-		}
-		offsetDelta, i := varint(b, i, bits32)
-		n, i = varint(b, i, bits32)
+		timeDelta, i := short(b, 1)
+		offsetDelta, i := short(b, i)
+		n, i = short(b, i)
 		key, i := span(b, i, n)
-		n, i = varint(b, i, bits32)
+		n, i = short(b, i)
 		value, i := span(b, i, n)
-		headerCount, i := varint(b, i, bits32)
+		headerCount, i := short(b, i)
 		if i < 0 {
-			return 0, corruptf("record %d of %d is cut short or has a bad length", index, h.Count)
+			if timeDelta, offsetDelta, key, value, headerCount, i = longFields(b); i < 0 {
+				return 0, corruptf("record %d of %d is cut short or has a bad length", index, h.Count)
+			}
 		}
 
 		offset := h.BaseOffset + offsetDelta
@@ -166,6 +168,20 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 		return 0, corruptf("%d bytes follow the last of %d records", len(body)-pos, h.Count)
 	}
 	return kept, nil
+}
+
+// longFields reads a record up to its headers, whatever the size of its varints.
+func longFields(b []byte) (timeDelta, offsetDelta int64, key, value []byte, headerCount int64, i int) {
+	if timeDelta, i = varint(b, 1, bits64); i == 11 && b[10] > 1 { // a tenth byte has room for one bit
+		i = -1
+	}
+	offsetDelta, i = varint(b, i, bits32)
+	n, i := varint(b, i, bits32)
+	key, i = span(b, i, n)
+	n, i = varint(b, i, bits32)
+	value, i = span(b, i, n)
+	headerCount, i = varint(b, i, bits32)
+	return timeDelta, offsetDelta, key, value, headerCount, i
 }
 
 // decodeHeaders fills out from b[i:] and returns the next position, or -1.

@@ -2,7 +2,7 @@ package recordbatch
 
 // The readers here take a position and return the next one, which is negative
 // after a failure. They fail on a negative position, so a run of reads needs one
-// check at its end. Both are small enough to be inlined; keep them so.
+// check at its end. All are small enough to be inlined; keep them so.
 
 // The most bits that the encoding of an int32 or an int64 carries.
 const (
@@ -19,6 +19,20 @@ func varint(b []byte, i int, bits uint) (int64, int) {
 		u |= uint64(c&0x7f) << (shift & 63)
 		if c < 0x80 {
 			return int64(u>>1) ^ -int64(u&1), i
+		}
+	}
+	return 0, -1
+}
+
+// short is varint for the usual lengths of one and two bytes. It fails on others.
+func short(b []byte, i int) (int64, int) {
+	if uint(i) < uint(len(b)) {
+		u := int64(b[i])
+		if i++; u < 0x80 {
+			return u>>1 ^ -(u & 1), i
+		}
+		if uint(i) < uint(len(b)) && b[i] < 0x80 {
+			return (u>>1&0x3f | int64(b[i])<<6) ^ -(u & 1), i + 1
 		}
 	}
 	return 0, -1

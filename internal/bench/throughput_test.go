@@ -100,7 +100,7 @@ func BenchmarkBackfill(b *testing.B) {
 	})
 	b.Run("tenfold", func(b *testing.B) {
 		w := r.load(b, workload{topic: "tenfold", partitions: 1, recordBytes: 1024, scale: 10})
-		r.compare(b, w, r.usual(b, w)[:2]...)
+		r.compare(b, w, r.usual(b, w)[1])
 	})
 	// Last, as deleting it keeps the broker busy for a while.
 	b.Run("1000x1KiB", func(b *testing.B) {
