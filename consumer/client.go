@@ -222,23 +222,3 @@ func (c *Client) reconfigure(change func(*fetchSettings)) {
 	c.tailPump.changed()
 	c.fallbackPump.changed()
 }
-
-// sleep waits for d, and reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// nudge wakes whoever waits on a channel of capacity one.
-func nudge(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

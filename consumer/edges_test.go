@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"bytes"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/ktier/ktier/internal/polltest"
 	"github.com/ktier/ktier/internal/upload"
 	"github.com/ktier/ktier/remotereader"
+	"github.com/ktier/ktier/remotereader/aiven"
 )
 
 // While the caller is busy, franz-go sees the truncation and fetches on. Its next
@@ -222,5 +224,34 @@ func TestElectionDuringFallbackIsNoFalseLoss(t *testing.T) {
 		w.must(w.p.SetLocalStart(0))
 		got := polltest.Drain(w, cl)
 		polltest.Equal(w, w.oracle(false), got)
+	})
+}
+
+func TestRecordsNamesThePartitionOfAnError(t *testing.T) {
+	inWorld(t, embedded.Options{}, 1, func(w *world) {
+		w.fill(1)
+		w.Deny(worldTopic, embedded.DenyRead)
+		for _, err := range w.client().Records(polltest.Context(w)) {
+			if !errors.Is(err, kerr.TopicAuthorizationFailed) || !strings.HasPrefix(err.Error(), "events-0: ") {
+				w.Errorf("got %v", err)
+			}
+			break
+		}
+	})
+}
+
+// Hand-overs wait for a house tick while other partitions are reading storage.
+func TestTailComesWhileAnotherPartitionIsOnStorage(t *testing.T) {
+	inWorld(t, embedded.Options{}, 2, func(w *world) {
+		w.fill(2)
+		want := w.oracle(false)
+		delete(want, 1)
+		w.failKeys("/1/", memstore.Fault{Delay: time.Hour})
+		reader := aiven.New(memstore.Faulty(w.Store(), w.fault), aiven.Options{Prefix: "tiered/", Retry: remotereader.RetryPolicy{StallTimeout: time.Hour}})
+		began := time.Now()
+		polltest.Equal(w, want, polltest.Take(w, w.clientOver(reader, kgo.ConsumeTopics(worldTopic), noFallback), want.Count()))
+		if waited := time.Since(began); waited > time.Second {
+			w.Errorf("the tail came after %v of the fake clock", waited)
+		}
 	})
 }

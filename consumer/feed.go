@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/pipeline"
@@ -158,5 +159,5 @@ func (p *partition) brokerRefused(ctx context.Context, err error, progressed boo
 	case !outOfRange && !diverged || p.brokerErrors > 2:
 		p.report(ctx, err)
 	}
-	return sleep(ctx, backoff(p.brokerErrors))
+	return await.Sleep(ctx, backoff(p.brokerErrors))
 }

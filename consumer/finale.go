@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/leader"
 )
 
@@ -37,7 +38,7 @@ func (m *member) done() bool {
 func (m *member) watchForDone() {
 	c := m.c
 	var checked time.Time
-	for wait := time.Duration(0); sleep(c.ctx, wait); wait = finaleTick {
+	for wait := time.Duration(0); await.Sleep(c.ctx, wait); wait = finaleTick {
 		c.mu.Lock()
 		known, idle := m.all != nil, c.allFinished()
 		c.unlock()
@@ -47,7 +48,7 @@ func (m *member) watchForDone() {
 		checked = time.Now()
 		if err := m.noteEnds(); err != nil {
 			c.log(kgo.LogLevelWarn, "cannot find the partitions' ends", leader.Key{Topic: c.group, Partition: -1}, err.Error())
-			sleep(c.ctx, finaleCheck)
+			await.Sleep(c.ctx, finaleCheck)
 		} else if known {
 			m.followCommits()
 		}

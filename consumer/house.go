@@ -2,13 +2,15 @@ package consumer
 
 import (
 	"time"
+
+	"github.com/ktier/ktier/internal/await"
 )
 
 const houseTick = 250 * time.Millisecond
 
 // keepHouse does what no event prompts.
 func (c *Client) keepHouse() {
-	for sleep(c.ctx, houseTick) {
+	for await.Sleep(c.ctx, houseTick) {
 		now := time.Now()
 		c.mu.Lock()
 		c.syncPauses(now)

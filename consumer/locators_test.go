@@ -240,3 +240,16 @@ func TestOnlyTheNeededMetadataIsRead(t *testing.T) {
 		}
 	})
 }
+
+func TestUsersLocatorMayLeaveFieldsOut(t *testing.T) {
+	inWorld(t, embedded.Options{Metadata: embedded.MetadataAbsent}, 1, func(w *world) {
+		w.fill(4)
+		want, locator := w.oracle(false), &tableLocator{segments: w.p.Segments()}
+		for i, s := range locator.segments {
+			locator.segments[i].Segment = remotereader.Segment{ID: s.ID, StartOffset: s.StartOffset, EndOffset: s.EndOffset, Size: s.Size}
+		}
+		cl := w.client(polltest.ToEnd, noFallback, consumer.WithLocator(locator), kgo.ConsumeStartOffset(kgo.NewOffset().AfterMilli(timeOf(255))))
+		polltest.Equal(w, between(want, 255, 1000), polltest.Drain(w, cl))
+		w.wantNoTieredBytes()
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/leader"
 )
 
@@ -46,7 +47,7 @@ func (c *Client) syncPauses(now time.Time) {
 		case current.has(key) && !before.has(key):
 			p.pausedSince = now
 		case !current.has(key) && before.has(key):
-			nudge(p.resumed)
+			await.Nudge(p.resumed)
 		}
 	}
 	c.tailPump.changed()

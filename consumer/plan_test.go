@@ -123,3 +123,18 @@ func FuzzParsePlan(f *testing.F) {
 		}
 	})
 }
+
+// A service may keep its checkpoint somewhere other than a file.
+func TestEncodingJSONChecksAPlan(t *testing.T) {
+	plan := Plan{Label: "mine", Shards: []Shard{{Ranges: []Range{{Topic: "t", From: 3, Until: new(int64(9))}}}}}
+	stored, err := json.Marshal(plan)
+	var again Plan
+	if err != nil || json.Unmarshal(stored, &again) != nil || !reflect.DeepEqual(plan, again) {
+		t.Fatalf("%s came back as %+v, %v", stored, again, err)
+	}
+	for old, wrong := range map[string]string{`"until"`: `"end"`, `"version":1`: `"version":2`} {
+		if json.Unmarshal([]byte(strings.Replace(string(stored), old, wrong, 1)), &again) == nil {
+			t.Errorf("a plan with %s was accepted", wrong)
+		}
+	}
+}

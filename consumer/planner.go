@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/recordbatch"
@@ -91,7 +92,7 @@ func firstView(ctx context.Context, locator *locate.Partition) (*leader.View, er
 		if err == nil || tries == planViewTries || !leader.Transient(err) || errors.Is(err, locate.ErrBucket) {
 			return v, err
 		}
-		if !sleep(ctx, viewWait(tries)) {
+		if !await.Sleep(ctx, viewWait(tries)) {
 			return nil, ctx.Err()
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/pipeline"
 )
@@ -29,7 +30,7 @@ func newProber() prober {
 // the failure was one segment's, p probes alone.
 func (pr *prober) await(ctx context.Context, p *partition, alone bool) bool {
 	if alone {
-		for failures := p.history.Failures(); sleep(ctx, backoff(failures)); failures++ {
+		for failures := p.history.Failures(); await.Sleep(ctx, backoff(failures)); failures++ {
 			if p.probe(ctx) {
 				return true
 			}
@@ -57,7 +58,7 @@ func (pr *prober) await(ctx context.Context, p *partition, alone bool) bool {
 
 func (pr *prober) takeTurn(ctx context.Context, p *partition) bool {
 	defer func() { <-pr.turn }()
-	if !sleep(ctx, backoff(p.history.Failures()+pr.failures)) {
+	if !await.Sleep(ctx, backoff(p.history.Failures()+pr.failures)) {
 		return false
 	}
 	if !p.probe(ctx) {

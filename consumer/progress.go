@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/locate"
 )
 
@@ -111,7 +112,7 @@ func (m *member) seed(ctx context.Context, p *partition, pos kgo.EpochOffset) bo
 		}
 		return false
 	}
-	for !try() && sleep(ctx, seedRetry) {
+	for !try() && await.Sleep(ctx, seedRetry) {
 	}
 	return ctx.Err() == nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/remotereader"
@@ -60,7 +61,7 @@ func newPump(c *Client, source Source, rate int64) *pump {
 func (pm *pump) changed() {
 	pm.dirty = true
 	pm.interrupt()
-	nudge(pm.nudged)
+	await.Nudge(pm.nudged)
 }
 
 // handedOver is changed, for a partition that has left storage or reached its
@@ -79,7 +80,7 @@ func (pm *pump) tick() {
 	if pm.stale {
 		pm.changed()
 	}
-	nudge(pm.nudged) // a queue that it waits for may have become undeliverable
+	await.Nudge(pm.nudged) // a queue that it waits for may have become undeliverable
 }
 
 // heldBack reports whether the pump is waiting for the caller or for the rate,
@@ -157,7 +158,7 @@ func (pm *pump) step() {
 
 	switch {
 	case wait > 0:
-		sleep(ctx, wait)
+		await.Sleep(ctx, wait)
 	case heldBack:
 		select {
 		case <-pm.nudged:

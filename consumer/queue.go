@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/pipeline"
 )
 
@@ -201,7 +202,7 @@ func (p *partition) free(e *entry) {
 		p.c.engine.Charge(-e.size)
 		if e.pump.waiting[p]--; e.pump.waiting[p] == 0 {
 			delete(e.pump.waiting, p)
-			nudge(e.pump.nudged)
+			await.Nudge(e.pump.nudged)
 		}
 	}
 }

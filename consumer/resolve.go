@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
 )
@@ -108,7 +109,7 @@ func (p *partition) insist(ctx context.Context, try func() (int64, error)) (int6
 			if _, ours := errors.AsType[*StorageError](err); ours || !leader.Transient(err) {
 				p.report(ctx, err)
 			}
-			if !sleep(ctx, backoff(failures)) {
+			if !await.Sleep(ctx, backoff(failures)) {
 				return 0, false
 			}
 		}

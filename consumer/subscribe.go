@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/leader"
 )
 
@@ -23,7 +24,7 @@ func (c *Client) AddConsumeTopics(topics ...string) {
 			maps.DeleteFunc(c.discovery.removed, func(key leader.Key, _ bool) bool { return key.Topic == topic })
 		}
 	}
-	nudge(c.discovery.nudged)
+	await.Nudge(c.discovery.nudged)
 }
 
 // AddConsumePartitions is kgo's: it does nothing in a group or with a regex.
@@ -112,6 +113,6 @@ func (c *Client) purge(topics []string) {
 func (c *Client) ForceMetadataRefresh() {
 	c.Client.ForceMetadataRefresh()
 	if c.discovery != nil {
-		nudge(c.discovery.nudged)
+		await.Nudge(c.discovery.nudged)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/recovery"
@@ -33,7 +34,7 @@ const (
 // moments, so that their questions share requests.
 func (p *partition) watch() {
 	period := p.c.cfg.checkPeriod
-	for sleep(p.ctx, period-time.Since(p.c.born)%period) {
+	for await.Sleep(p.ctx, period-time.Since(p.c.born)%period) {
 		if p.locator.View() == nil {
 			continue // the feed is trying for the first
 		}
@@ -89,7 +90,7 @@ func (p *partition) refresh(ctx context.Context) error {
 	if len(p.queue) > 0 {
 		c.wake()
 	}
-	nudge(p.checked)
+	await.Nudge(p.checked)
 	return nil
 }
 
@@ -114,7 +115,7 @@ func (p *partition) awaitView(ctx context.Context) bool {
 		case isRefusal(err) && tries >= missingTopicTries && p.locator.View() != nil:
 			p.report(ctx, fmt.Errorf("the topic was deleted: %w", kerr.UnknownTopicID))
 		}
-		if !sleep(ctx, wait) {
+		if !await.Sleep(ctx, wait) {
 			return false
 		}
 	}

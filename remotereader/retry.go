@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/iostats"
 )
 
@@ -127,9 +128,7 @@ func (b *Bucket) retry(ctx context.Context, attempt func(context.Context) (progr
 			}
 			return err
 		}
-		select {
-		case <-time.After(b.policy.pause(failures.total())):
-		case <-ctx.Done():
+		if !await.Sleep(ctx, b.policy.pause(failures.total())) {
 			return ctx.Err()
 		}
 	}

@@ -6,34 +6,42 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"net"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/realkafka"
 )
 
-func TestMutualTLSAndSASL(t *testing.T) {
-	t.Parallel()
+// selfSigned returns a configuration of mutual TLS that serves both ends.
+func selfSigned(t *testing.T, ips ...net.IP) (config *tls.Config, certPEM, keyPEM []byte) {
 	public, private, err := ed25519.GenerateKey(nil)
 	must(t, err)
-	template := &x509.Certificate{DNSNames: []string{"kafka.test"}, NotAfter: time.Now().Add(time.Hour)}
+	template := &x509.Certificate{DNSNames: []string{"kafka.test"}, IPAddresses: ips, NotAfter: time.Now().Add(time.Hour)}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	must(t, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(private)
 	must(t, err)
-	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
+	certPEM = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	keyPEM = pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
 	pool := x509.NewCertPool()
 	pool.AppendCertsFromPEM(certPEM)
-	config := &tls.Config{
+	config = &tls.Config{
 		Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}},
 		RootCAs:      pool, ClientCAs: pool, ClientAuth: tls.RequireAndVerifyClientCert, ServerName: "kafka.test",
 	}
+	return config, certPEM, keyPEM
+}
 
+func TestMutualTLSAndSASL(t *testing.T) {
+	t.Parallel()
+	config, certPEM, keyPEM := selfSigned(t)
 	const password = "open sesame"
 	w := newWorld(t, embedded.Options{
 		ServerTLS: config, ClientTLS: config, SASL: plain.Auth{User: "ann", Pass: password}.AsMechanism(),
@@ -57,4 +65,17 @@ func TestMutualTLSAndSASL(t *testing.T) {
 	trusting.run(t).want(1, "connecting to")
 	mutual.run(t).want(1, "connecting to")
 	cmd.run(t).want(1, "connecting to")
+}
+
+func TestTokenLoginOnRealKafka(t *testing.T) {
+	broker := realkafka.Start(t, realkafka.Options{ACLs: true})
+	broker.FillTiered(t, "events", 1, 1000)
+	broker.Allow(t, kadm.OpRead, realkafka.Topic("*"))
+	cmd := ktier("consume", "--brokers", broker.UserAddr, "--sasl", "oauthbearer", "--storage", "file://"+broker.TierDir,
+		"--layout", "kafka-local", "--topic", "events", "--until", "end", "--format", "none")
+	cmd.withEnv("KTIER_SASL_TOKEN="+broker.Token(time.Hour)).run(t).want(0, "read 1,000 records")
+	expired := broker.Token(-time.Hour)
+	if r := cmd.with("--sasl-token-file", writeFile(t, expired+"\r\n")).run(t).want(1, "connecting to"); strings.Contains(r.stderr, expired) {
+		t.Errorf("the token is in the error: %s", r.stderr)
+	}
 }

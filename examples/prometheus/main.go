@@ -1,5 +1,5 @@
-// Prometheus serves a consumer's metrics while it reads slowly from an in-process
-// cluster whose bucket refuses it, so that there is a fallback to see.
+// Prometheus reads a topic that Aiven's plugin tiers to S3, and serves the
+// consumer's metrics.
 package main
 
 import (
@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -21,13 +22,16 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/consumer/metrics"
-	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/demo"
-	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/remotereader/aiven"
+	"github.com/ktier/ktier/remotereader/s3"
 )
 
 func main() {
 	address := flag.String("listen", "127.0.0.1:9464", "where to serve /metrics")
+	brokers := flag.String("brokers", "localhost:9092", "seed brokers, with commas between them")
+	bucket := flag.String("bucket", "kafka-tier", "the S3 bucket")
+	prefix := flag.String("prefix", "tiered/", "the plugin's key.prefix")
+	topic := flag.String("topic", "orders", "the topic")
 	flag.Parse()
 	listener, err := net.Listen("tcp", *address)
 	if err != nil {
@@ -36,29 +40,22 @@ func main() {
 	log.Printf("serving http://%s/metrics until Ctrl-C", listener.Addr())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	if err := run(ctx, listener); err != nil {
+	store, err := s3.Open(ctx, *bucket, s3.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	client, err := consumer.NewClient(aiven.New(store, aiven.Options{Prefix: *prefix}),
+		kgo.SeedBrokers(strings.Split(*brokers, ",")...), kgo.ConsumeTopics(*topic))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+	if err := run(ctx, client, listener); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, listener net.Listener) error {
-	cluster, err := demo.Start(ctx, embedded.Options{})
-	if err != nil {
-		return err
-	}
-	defer cluster.Close()
-	cluster.DenyBucket()
-
-	client, err := consumer.NewClient(cluster.Reader(),
-		kgo.SeedBrokers(cluster.Addrs()...),
-		kgo.ConsumeTopics(demo.Topic),
-		consumer.Fallback(fallback.Limit(100<<10)),
-	)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-
+func run(ctx context.Context, client *consumer.Client, listener net.Listener) error {
 	registry := prometheus.NewRegistry()
 	reader, err := exporter.New(exporter.WithRegisterer(registry), exporter.WithoutScopeInfo())
 	if err != nil {

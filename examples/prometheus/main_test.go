@@ -8,6 +8,12 @@ import (
 	"regexp"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/demo"
+	"github.com/ktier/ktier/internal/embedded"
 	"github.com/ktier/ktier/internal/polltest"
 )
 
@@ -17,9 +23,16 @@ func TestRun(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	cluster, err := demo.Start(t.Context(), embedded.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(cluster.Close)
+	cluster.DenyBucket()
+	client := polltest.NewClient(t, cluster.Reader(), cluster.ClientOpts(), kgo.ConsumeTopics(demo.Topic), consumer.Fallback(fallback.Limit(100<<10)))
 	ctx, stop := context.WithCancel(t.Context())
 	ended := make(chan error)
-	go func() { ended <- run(ctx, listener) }()
+	go func() { ended <- run(ctx, client, listener) }()
 
 	var page []byte
 	polltest.Eventually(t, "fallback shows", func() bool {

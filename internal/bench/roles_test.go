@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,12 +11,10 @@ import (
 	"log"
 	"net/http"
 	"os"
-	"path/filepath"
 	"runtime"
 	"testing"
 	"time"
 
-	"github.com/klauspost/compress/zstd"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
@@ -89,36 +86,6 @@ func download(r role) error {
 				return nil
 			})
 		}
-	}
-	return group.Wait()
-}
-
-// decompress is zstd's own speed: it inflates the Aiven logs in the folder
-// r.Storage on every core, with no network.
-func decompress(r role) error {
-	paths, err := filepath.Glob(filepath.Join(r.Storage, "*", "*", "*.log"))
-	if err != nil || len(paths) == 0 {
-		return errors.Join(errors.New("no logs"), err)
-	}
-	cores := runtime.GOMAXPROCS(0)
-	var group errgroup.Group
-	for core := range cores {
-		group.Go(func() error {
-			decoder, err := zstd.NewReader(nil)
-			var stored bytes.Buffer
-			out := make([]byte, 0, segmentBytes+1<<20)
-			for i := core; i < len(paths) && err == nil; i += cores {
-				var file *os.File
-				if file, err = os.Open(paths[i]); err != nil {
-					break
-				}
-				stored.Reset()
-				_, readErr := stored.ReadFrom(file)
-				_, err = decoder.DecodeAll(stored.Bytes(), out)
-				err = errors.Join(readErr, err, file.Close())
-			}
-			return err
-		})
 	}
 	return group.Wait()
 }

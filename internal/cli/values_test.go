@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/units"
 )
 
@@ -52,18 +50,13 @@ func TestParseSize(t *testing.T) {
 	}
 }
 
-func TestProgressBar(t *testing.T) {
-	stats := consumer.Stats{
-		Storage: consumer.Delivered{Records: 150, Bytes: 15 << 20}, Broker: consumer.Delivered{Records: 50, Bytes: 5 << 20},
-		Skipped: consumer.Skipped{Aborted: 50}, Partitions: []consumer.PartitionStats{{Position: 250, End: 1000}, {Position: -1, End: -1}},
+func FuzzBound(f *testing.F) {
+	for _, text := range []string{"start", "15", "2026-01-02 15:04", "2026-01-02T15:04:05+01:00", "-7d"} {
+		f.Add(text)
 	}
-	began := time.Now()
-	var screen strings.Builder
-	log := newConsole(&screen)
-	log.showBar(describeProgress(stats, sample{at: began}, sampleOf(stats, began.Add(10*time.Second))))
-	for _, want := range []string{" 25% |", "2.0 MiB/s, 75% from storage, 30s left"} {
-		if !strings.Contains(screen.String(), want) {
-			t.Errorf("the bar %q lacks %q", screen.String(), want)
+	f.Fuzz(func(t *testing.T, text string) {
+		if b, err := parseBound(text, time.Unix(1.8e9, 0)); err == nil && b.at < 0 {
+			t.Errorf("%q gave %+v, which kgo would take for a special offset", text, b)
 		}
-	}
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -140,6 +141,25 @@ func WantError(tb testing.TB, err, kind error, texts ...string) {
 	for _, text := range texts {
 		if !strings.Contains(err.Error(), text) {
 			tb.Errorf("error %q does not mention %q", err, text)
+		}
+	}
+}
+
+// WantFinished fails the test unless listing the bucket gives the segments that
+// the metadata topic has as finished. forget removes what a listing cannot know.
+func WantFinished(tb testing.TB, lister remotereader.SegmentLister, cluster *corpus.Cluster, forget func(*remotereader.Segment)) {
+	tb.Helper()
+	found := Discover(tb, lister, cluster)
+	for _, want := range Finished(tb, cluster) {
+		if forget(&want); !reflect.DeepEqual(found[want.ID], want) {
+			tb.Errorf("listed %+v\nmetadata topic says %+v", found[want.ID], want)
+		}
+		delete(found, want.ID)
+	}
+	// The objects of a deleted topic outlive its metadata.
+	for _, extra := range found {
+		if extra.Partition.Topic != "recreated" {
+			tb.Errorf("listed %+v, which is not finished", extra)
 		}
 	}
 }

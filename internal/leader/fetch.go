@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/kip1248"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -69,9 +70,7 @@ func send(ctx context.Context, broker timed, req *kmsg.FetchRequest) (*kmsg.Fetc
 		if resp.ThrottleMillis <= 0 || len(resp.Topics) > 0 {
 			return resp, kerr.ErrorForCode(resp.ErrorCode)
 		}
-		select {
-		case <-time.After(time.Duration(resp.ThrottleMillis) * time.Millisecond):
-		case <-ctx.Done():
+		if !await.Sleep(ctx, time.Duration(resp.ThrottleMillis)*time.Millisecond) {
 			return nil, ctx.Err()
 		}
 	}

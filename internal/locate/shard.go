@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/segmeta"
 	"github.com/ktier/ktier/recordbatch"
@@ -143,24 +144,13 @@ func (s *shard) replay(ctx context.Context) (err error) {
 		if err := r.apply(reply.RecordBatches); err != nil {
 			return fmt.Errorf("partition %d at offset %d: %w", s.key.Partition, r.next, err)
 		}
-		if r.next == before && r.next < end {
-			// An empty reply is not the end.
-			if err := pause(ctx, 100*time.Millisecond); err != nil {
-				return err
-			}
+		// An empty reply is not the end.
+		if r.next == before && r.next < end && !await.Sleep(ctx, 100*time.Millisecond) {
+			return ctx.Err()
 		}
 	}
 	s.answered = ticket
 	return nil
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // A replay hands the records of a shard to the histories that they concern.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -139,13 +140,8 @@ func (f Fault) interrupt(ctx context.Context) error {
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return nil
-	}
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
+	if d > 0 && !await.Sleep(ctx, d) {
 		return ctx.Err()
 	}
+	return nil
 }

@@ -21,6 +21,7 @@ type Store struct {
 
 	mu       sync.RWMutex // guards the rest
 	objects  map[string][]byte
+	sorted   []string // the keys; nil once they change
 	pageSize int
 }
 
@@ -31,7 +32,7 @@ func New() *Store { return &Store{objects: map[string][]byte{}, pageSize: 1000} 
 func (s *Store) Put(key string, data []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.objects[key] = data
+	s.objects[key], s.sorted = data, nil
 }
 
 // Delete removes an object if it exists.
@@ -39,6 +40,7 @@ func (s *Store) Delete(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.objects, key)
+	s.sorted = nil
 }
 
 // Get returns an object's bytes, which the caller must not change.
@@ -109,21 +111,28 @@ func (s *Store) List(ctx context.Context, query remotereader.ListQuery) (remoter
 	if err := ctx.Err(); err != nil {
 		return page, err
 	}
-	s.mu.RLock()
-	defer s.mu.RUnlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sorted == nil {
+		s.sorted = slices.Sorted(maps.Keys(s.objects))
+	}
 
 	var names []string // of objects and folders
-	for key := range s.objects {
+	after := max(query.After, query.Token)
+	first, _ := slices.BinarySearch(s.sorted, max(after, query.Prefix))
+	for _, key := range s.sorted[first:] {
 		rest, ok := strings.CutPrefix(key, query.Prefix)
-		if i := strings.IndexByte(rest, '/'); ok && query.Folders && i >= 0 {
+		if !ok || len(names) > s.pageSize {
+			break
+		}
+		if i := strings.IndexByte(rest, '/'); query.Folders && i >= 0 {
 			key = query.Prefix + rest[:i+1]
 		}
-		if ok && key > max(query.After, query.Token) {
-			names = append(names, key)
+		if key > after {
+			names, after = append(names, key), key
 		}
 	}
-	slices.Sort(names)
-	if names = slices.Compact(names); len(names) > s.pageSize {
+	if len(names) > s.pageSize {
 		names = names[:s.pageSize]
 		page.Next = names[len(names)-1]
 	}

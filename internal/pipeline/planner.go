@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/transforms"
 )
 
@@ -95,13 +96,6 @@ func (d *download) stop() {
 	}
 }
 
-func nudge(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 func (d *download) runPlanner() {
 	defer close(d.pieces)
 	size := max(d.engine.pieceSize/firstPieceShare, smallestPiece)
@@ -153,7 +147,7 @@ func (d *download) planSpan(s sized, size int64) (int64, error) {
 	total, chunk := s.loc.Segment.Size, max(s.reader.ChunkSize(), 1)
 	defer func() {
 		d.unplanned.Add(-s.size)
-		nudge(d.planned)
+		await.Nudge(d.planned)
 	}()
 	for pos, first := s.start, true; first || pos < total && s.ctx.Err() == nil; first = false {
 		// Pieces end on chunk boundaries, so no chunk is downloaded twice.
@@ -172,7 +166,7 @@ func (d *download) planSpan(s sized, size int64) (int64, error) {
 		pos, size = end, min(2*size, d.engine.pieceSize)
 		s.size -= p.size
 		d.unplanned.Add(-p.size)
-		nudge(d.planned)
+		await.Nudge(d.planned)
 	}
 	return size, nil
 }
@@ -237,5 +231,5 @@ func (d *download) free(p *piece) {
 	} else {
 		d.reserveUsed.Add(-p.room())
 	}
-	nudge(d.freed)
+	await.Nudge(d.freed)
 }

@@ -62,7 +62,7 @@ type Broker struct {
 	Pid     int
 
 	// With Options.ACLs, an ordinary user who starts with no permissions.
-	// UserAddr accepts SCRAM-SHA-256 and SCRAM-SHA-512.
+	// UserAddr accepts SCRAM-SHA-256, SCRAM-SHA-512 and OAUTHBEARER.
 	UserAddr, User, Password string
 	// With Options.TLS, the PEM file of the authority that signed UserAddr's certificate.
 	CAFile string

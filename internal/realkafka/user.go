@@ -3,9 +3,12 @@ package realkafka
 import (
 	"context"
 	"crypto/rand"
+	"encoding/base64"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -16,6 +19,13 @@ import (
 // UserOpts returns the options of a client that logs in as User, with SCRAM-SHA-256.
 func (b *Broker) UserOpts() []kgo.Opt {
 	return b.userOpts(scram.Auth{User: b.User, Pass: b.Password}.AsSha256Mechanism())
+}
+
+// Token returns an unsigned OAUTHBEARER token for User, which Kafka's default
+// validator accepts.
+func (b *Broker) Token(lifetime time.Duration) string {
+	encode := base64.RawURLEncoding.EncodeToString
+	return encode([]byte(`{"alg":"none"}`)) + "." + encode(fmt.Appendf(nil, `{"sub":%q,"exp":%d}`, b.User, time.Now().Add(lifetime).Unix())) + "."
 }
 
 func (b *Broker) userOpts(mechanism sasl.Mechanism) []kgo.Opt {
@@ -44,7 +54,9 @@ func (b *Broker) addUserListener(tb testing.TB, props map[string]string, addr st
 	props["listeners"] += ",USER://" + addr
 	props["advertised.listeners"] += ",USER://" + addr
 	props["listener.security.protocol.map"] += ",USER:" + protocol
-	props["sasl.enabled.mechanisms"] = "SCRAM-SHA-256,SCRAM-SHA-512"
+	props["sasl.enabled.mechanisms"] = "SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER"
+	props["listener.name.user.oauthbearer.sasl.jaas.config"] =
+		`org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";`
 	const login = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
 	props["listener.name.user.scram-sha-256.sasl.jaas.config"] = login
 	props["listener.name.user.scram-sha-512.sasl.jaas.config"] = login

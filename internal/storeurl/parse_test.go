@@ -90,3 +90,13 @@ func TestFolders(t *testing.T) {
 		t.Errorf("got %v, want an error that names the folder", err)
 	}
 }
+
+func FuzzParse(f *testing.F) {
+	f.Add("s3://b/p/?endpoint=http://127.0.0.1:9000&path_style=true")
+	f.Add("file:///tier")
+	f.Fuzz(func(t *testing.T, rawURL string) {
+		if a, err := parse(rawURL); err == nil && (!strings.Contains(rawURL, a.prefix) || a.bucket == "" && a.scheme != "file") {
+			t.Errorf("%q gave %+v", rawURL, a)
+		}
+	})
+}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/rsa"
 	"math/rand/v2"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -48,20 +47,8 @@ func readLog(t *testing.T, reader *Reader, segment remotereader.Segment) (remote
 
 func TestListingAgreesWithMetadataTopic(t *testing.T) {
 	cluster := corpus.Load(t, corpus.Aiven)
-	found := layouttest.Discover(t, New(layouttest.Bucket(cluster), Options{Prefix: cluster.Prefix}), cluster)
-	for _, want := range layouttest.Finished(t, cluster) {
-		want.CustomMetadata = nil
-		if got := found[want.ID]; !reflect.DeepEqual(got, want) {
-			t.Errorf("listed %+v\nmetadata topic says %+v", got, want)
-		}
-		delete(found, want.ID)
-	}
-	// The objects of a deleted topic outlive its metadata.
-	for _, extra := range found {
-		if extra.Partition.Topic != "recreated" {
-			t.Errorf("listed %+v, which is not finished", extra)
-		}
-	}
+	reader := New(layouttest.Bucket(cluster), Options{Prefix: cluster.Prefix})
+	layouttest.WantFinished(t, reader, cluster, func(s *remotereader.Segment) { s.CustomMetadata = nil })
 }
 
 func TestTransformsGiveWhatJavaRead(t *testing.T) {

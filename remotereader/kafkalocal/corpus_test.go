@@ -3,7 +3,6 @@ package kafkalocal
 import (
 	"bytes"
 	"errors"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -15,21 +14,9 @@ import (
 
 func TestListingAgreesWithMetadataTopic(t *testing.T) {
 	cluster := corpus.Load(t, corpus.KafkaLocal)
-	found := layouttest.Discover(t, New(file.New(cluster.WriteBucket(t)), Options{}), cluster)
-	for _, want := range layouttest.Finished(t, cluster) {
-		// The broker made no transaction index, and its absence proves nothing.
-		want.TxnIndexEmpty = false
-		if got := found[want.ID]; !reflect.DeepEqual(got, want) {
-			t.Errorf("listed %+v\nmetadata topic says %+v", got, want)
-		}
-		delete(found, want.ID)
-	}
-	// The objects of a deleted topic outlive its metadata.
-	for _, extra := range found {
-		if extra.Partition.Topic != "recreated" {
-			t.Errorf("listed %+v, which is not finished", extra)
-		}
-	}
+	reader := New(file.New(cluster.WriteBucket(t)), Options{})
+	// The broker made no transaction index, and its absence proves nothing.
+	layouttest.WantFinished(t, reader, cluster, func(s *remotereader.Segment) { s.TxnIndexEmpty = false })
 }
 
 func TestReadsWhatKafkaWrote(t *testing.T) {

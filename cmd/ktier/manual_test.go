@@ -1,0 +1,79 @@
+package main
+
+import (
+	"crypto/tls"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/polltest"
+)
+
+var (
+	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
+	runsKtier  = regexp.MustCompile(`(?m)(^\s*|\()ktier `)
+)
+
+// ordersCluster returns the variables that the manual's commands use.
+func ordersCluster(t *testing.T, opts embedded.Options) []string {
+	w := newWorld(t, opts, 1, 0)
+	orders, err := w.ScriptTopic("orders", embedded.TopicOptions{Partitions: 2})
+	must(t, err)
+	for _, p := range orders.Partitions() {
+		w.write(p, 0, 3*segmentOffsets)
+		must(t, p.Tier(embedded.TierOptions{}))
+		w.write(p, 0, 20)
+	}
+	return []string{"BROKERS=" + strings.Join(w.Addrs(), ","), "STORAGE=" + w.StorageURL(), "TOPIC=orders"}
+}
+
+// Each shell block that calls the command is run as it is written.
+func TestTheManualsCommands(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("bash"); err != nil {
+		t.Skip(err)
+	}
+	config, certPEM, _ := selfSigned(t, net.IPv4(127, 0, 0, 1))
+	config.ClientAuth = tls.NoClientCert
+	open, secured := ordersCluster(t, embedded.Options{}), ordersCluster(t, embedded.Options{
+		ServerTLS: config, ClientTLS: config, SASL: scram.Auth{User: "backfill", Pass: "secret"}.AsSha512Mechanism(),
+		Kafka: []kfake.Opt{kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-512", "backfill", "secret")},
+	})
+	pages, err := filepath.Glob("../../docs/*.md")
+	must(t, err)
+	ran := 0
+	for _, page := range append(pages, "../../README.md") {
+		text, err := os.ReadFile(page)
+		must(t, err)
+		for _, block := range shellBlock.FindAllStringSubmatch(string(text), -1) {
+			script, env := block[1], open
+			if !runsKtier.MatchString(script) {
+				continue
+			}
+			if ran++; strings.Contains(script, "--tls") {
+				env = secured
+			}
+			shell := exec.CommandContext(polltest.Context(t), "bash", "-ec", script)
+			shell.Dir = t.TempDir()
+			must(t, os.WriteFile(filepath.Join(shell.Dir, "ca.pem"), certPEM, 0o600))
+			must(t, os.WriteFile(filepath.Join(shell.Dir, "password.txt"), []byte("secret\n"), 0o600))
+			shell.Env = append(shell.Environ(), "AWS_EC2_METADATA_DISABLED=true", "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"))
+			shell.Env = append(shell.Env, env...)
+			// A failure in a pipeline or a background job shows only in the output.
+			if out, err := shell.CombinedOutput(); err != nil || strings.Contains(string(out), "ktier: error") {
+				t.Errorf("%s:\n%s%v\n%.2000s", page, script, err, out)
+			}
+		}
+	}
+	if ran < 10 {
+		t.Errorf("only %d blocks were found", ran)
+	}
+}
