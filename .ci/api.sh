@@ -11,20 +11,22 @@ tools=${XDG_CACHE_HOME:-${HOME:-/root}/.cache}/ktier/apidiff-$version
 [[ -x $tools/apidiff ]] || GOBIN=$tools go install "golang.org/x/exp/cmd/apidiff@$version"
 
 module=github.com/ktier/ktier
-recorded=.ci/api.export.gz
-export=$(mktemp)
-trap 'rm -f "$export"' EXIT
+recorded=.ci/api
 
-if [[ -f $recorded ]]; then
-	gunzip <$recorded >"$export"
-	broken=$("$tools/apidiff" -m -incompatible "$export" $module 2> >(grep -v '^Ignoring internal package' >&2))
+status=0
+for file in $(find $recorded -name '*.export' | sort); do
+	package=${file#"$recorded"/}
+	package=$module/${package%.export}
+	broken=$("$tools/apidiff" -incompatible "$file" "$package")
 	if [[ -n $broken ]]; then
-		echo "The API has changed incompatibly:"
-		echo "$broken"
-		exit 1
+		printf '%s has changed incompatibly:\n%s\n' "$package" "$broken"
+		status=1
 	fi
-fi
-if [[ ${1:-} == record ]]; then
-	GOFLAGS="$(go env GOFLAGS) -trimpath" "$tools/apidiff" -m -w "$export" $module
-	gzip -9n <"$export" >$recorded
-fi
+done
+[[ $status == 0 && ${1:-} == record ]] || exit $status
+
+for package in $(go list ./consumer/... ./fallback/... ./recordbatch/... ./remotereader/... | grep -v /internal/); do
+	file=$recorded/${package#"$module"/}.export
+	mkdir -p "$(dirname "$file")"
+	GOFLAGS="$(go env GOFLAGS) -trimpath" "$tools/apidiff" -w "$file" "$package"
+done

@@ -159,7 +159,7 @@ func TopicID(topic string, id remotereader.UUID) kgo.Opt {
 func SkipHoles() kgo.Opt { return newOption(func(c *config) { c.skipHoles = true }) }
 
 // ReuseBuffers recycles the memory of polled records once they are given to
-// [Client.Release], which about doubles the speed on small records. By default
+// [Client.Release], which is faster, most of all on small records. By default
 // records stay valid for ever.
 func ReuseBuffers() kgo.Opt { return newOption(func(c *config) { c.reuse = true }) }
 

@@ -26,7 +26,7 @@ const (
 	// newPartitionsEvery is how often an open-ended run looks for new partitions.
 	newPartitionsEvery = 30 * time.Second
 
-	// partitionFetchBytes reads one partition's tail twice as fast as franz-go's 1 MiB.
+	// partitionFetchBytes reads one partition's tail faster than franz-go's 1 MiB.
 	partitionFetchBytes = 8 << 20
 )
 
