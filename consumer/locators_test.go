@@ -250,6 +250,10 @@ func TestUsersLocatorMayLeaveFieldsOut(t *testing.T) {
 		}
 		cl := w.client(polltest.ToEnd, noFallback, consumer.WithLocator(locator), kgo.ConsumeStartOffset(kgo.NewOffset().AfterMilli(timeOf(255))))
 		polltest.Equal(w, between(want, 255, 1000), polltest.Drain(w, cl))
+		report, err := w.check(w.reader(), consumer.WithLocator(locator))
+		if w.must(err); report.Partitions[0].Retention != "unknown" {
+			w.Errorf("with no times, retention is %q", report.Partitions[0].Retention)
+		}
 		w.wantNoTieredBytes()
 	})
 }

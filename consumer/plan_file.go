@@ -46,8 +46,12 @@ func ReadPlan(path string) (Plan, error) {
 	return plan, nil
 }
 
-// MarshalJSON returns the stored form.
+// MarshalJSON returns the stored form. It refuses a plan that could not be read
+// again, such as the zero one.
 func (p Plan) MarshalJSON() ([]byte, error) {
+	if err := validateShards(p.Shards); err != nil {
+		return nil, err
+	}
 	return json.Marshal(storedPlan{Version: planVersion, Label: p.Label, Shards: p.Shards})
 }
 
@@ -80,15 +84,19 @@ func parsePlan(data []byte) (plan storedPlan, err error) {
 	if err := decoder.Decode(&plan); err != nil {
 		return plan, notAPlan(data, err)
 	}
-	if len(plan.Shards) == 0 {
-		return plan, errors.New("the plan has no shards")
+	return plan, cmp.Or(validateShards(plan.Shards), requireNumbers(data))
+}
+
+func validateShards(shards []Shard) error {
+	if len(shards) == 0 {
+		return errors.New("the plan has no shards")
 	}
-	for i, shard := range plan.Shards {
+	for i, shard := range shards {
 		if err := validateRanges(shard.Ranges); err != nil {
-			return plan, fmt.Errorf("shard %d: %w", i, err)
+			return fmt.Errorf("shard %d: %w", i, err)
 		}
 	}
-	return plan, requireNumbers(data)
+	return nil
 }
 
 // requireNumbers refuses a range that leaves out what would be read as 0.

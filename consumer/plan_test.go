@@ -132,6 +132,9 @@ func TestEncodingJSONChecksAPlan(t *testing.T) {
 	if err != nil || json.Unmarshal(stored, &again) != nil || !reflect.DeepEqual(plan, again) {
 		t.Fatalf("%s came back as %+v, %v", stored, again, err)
 	}
+	if stored, err := json.Marshal(Plan{}); err == nil {
+		t.Errorf("a plan that cannot be read was written as %s", stored)
+	}
 	for old, wrong := range map[string]string{`"until"`: `"end"`, `"version":1`: `"version":2`} {
 		if json.Unmarshal([]byte(strings.Replace(string(stored), old, wrong, 1)), &again) == nil {
 			t.Errorf("a plan with %s was accepted", wrong)

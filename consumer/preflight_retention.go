@@ -2,12 +2,14 @@ package consumer
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -61,7 +63,8 @@ func (c topicConfig) verdict(marks []mark, after float64, now time.Time, seconds
 	switch policy, ok := c["cleanup.policy"]; {
 	case ok && !strings.Contains(policy, "delete"):
 		return retentionSafe
-	case errMillis != nil || errLimit != nil || len(marks) == 0:
+	case errMillis != nil || errLimit != nil || len(marks) == 0,
+		slices.ContainsFunc(marks, func(m mark) bool { return m.segment.MaxTimestamp == locate.UnknownTime }):
 		return retentionUnknown
 	}
 	age := func(m mark) float64 { return float64(now.UnixMilli()-m.segment.MaxTimestamp) / 1000 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -314,3 +315,13 @@ func BenchmarkReadAt(b *testing.B) {
 type pieces struct{ io.Reader }
 
 func (r pieces) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(len(p), 64<<10)]) }
+
+func TestAbsentTokenFileIsNoMissingObject(t *testing.T) {
+	store := memstore.Faulty(memstore.New(), func(string, int64, int64) memstore.Fault {
+		return memstore.Fault{Err: &fs.PathError{Op: "open", Path: "token", Err: fs.ErrNotExist}}
+	})
+	_, err := remotereader.NewBucket(store, remotereader.RetryPolicy{Attempts: 1}).ReadAll(t.Context(), "key", 1)
+	if !errors.Is(err, remotereader.ErrUnavailable) || errors.Is(err, remotereader.ErrMissing) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -7,8 +7,8 @@ import (
 )
 
 // The kinds of failure, to be tested with errors.Is. Stores and layouts wrap
-// one of them around the cause. A store's fs.ErrNotExist counts as ErrMissing,
-// its fs.ErrPermission as ErrDenied, and any other error as ErrUnavailable.
+// one of them around the cause. An error of no kind, even fs.ErrNotExist,
+// counts as ErrUnavailable.
 var (
 	// ErrMissing means that the object or the bucket does not exist.
 	ErrMissing = errors.New("not found")

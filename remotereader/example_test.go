@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"log"
 	"strings"
 
@@ -18,7 +17,7 @@ type mapStore map[string]string
 func (s mapStore) ReadRange(_ context.Context, key string, pos, n int64) (io.ReadCloser, error) {
 	object, ok := s[key]
 	if !ok {
-		return nil, fs.ErrNotExist
+		return nil, remotereader.ErrMissing
 	}
 	return io.NopCloser(io.NewSectionReader(strings.NewReader(object), pos, n)), nil
 }

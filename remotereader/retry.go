@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 	"time"
 
@@ -149,14 +148,9 @@ func withKind(err error) error {
 			return cause
 		}
 	}
-	kind := ErrUnavailable
-	switch {
-	case errors.Is(cause, fs.ErrNotExist):
-		kind = ErrMissing
-	case errors.Is(cause, fs.ErrPermission):
-		kind = ErrDenied
-	}
-	return fmt.Errorf("%w: %w", kind, cause)
+	// Not even fs.ErrNotExist is ErrMissing: it may be about a token's file, and
+	// a listing passes over a segment that is missing.
+	return fmt.Errorf("%w: %w", ErrUnavailable, cause)
 }
 
 // A stallError reports a request that was cancelled for making no progress.

@@ -52,7 +52,8 @@ the run. The exit status is 1 if there is a problem, and each names its fix.`,
 
 func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
 	ctx, log := cmd.Context(), newConsole(cmd.ErrOrStderr())
-	opts := append(src.options(), consumer.Until(c.span.until.offset()), consumer.Memory(c.memory), consumer.StorageRate(c.storageRate))
+	opts := append(src.options(), consumer.Until(c.span.until.offset()),
+		consumer.Memory(c.memory), consumer.StorageRate(c.storageRate), consumer.ReuseBuffers()) // as consume has
 	switch topic, err := src.lookUp(ctx, c.wanted()); {
 	case err == nil:
 		if !c.noBroker {

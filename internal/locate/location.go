@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/recordbatch"
@@ -34,6 +35,10 @@ type Location struct {
 
 	Origin Origin
 }
+
+// UnknownTime is the MaxTimestamp of a segment whose locator gave none, so that
+// no search by time passes it over.
+const UnknownTime = math.MaxInt64
 
 // An Origin says which locator answered, and why the ones before it did not.
 type Origin struct {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -200,7 +199,7 @@ func (p *Partition) fromUser(ctx context.Context, v *leader.View, offset int64) 
 		loc.Segment.Partition = v.Partition
 	}
 	if loc.Segment.MaxTimestamp == 0 {
-		loc.Segment.MaxTimestamp = math.MaxInt64 // so that no search by time passes it over
+		loc.Segment.MaxTimestamp = UnknownTime
 	}
 	return loc, err
 }
