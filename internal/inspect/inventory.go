@@ -5,7 +5,6 @@ package inspect
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/objectname"
 	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
@@ -213,7 +213,7 @@ func (s *shelf) Describe(ctx context.Context, listed remotereader.Segment) (remo
 		entry := s.entry(listed, Complete)
 		entry.fill(described)
 		entry.Set = applied
-	case isDamage(err):
+	case logdata.IsDamage(err):
 		s.entry(listed, Damaged).Damage = err.Error()
 		err = remotereader.ErrMissing
 	}
@@ -278,8 +278,4 @@ func (s *shelf) sorted() (all []Segment) {
 		return cmp.Or(cmp.Compare(a.StartOffset, b.StartOffset), cmp.Compare(a.EndOffset, b.EndOffset), slices.Compare(a.ID[:], b.ID[:]))
 	})
 	return all
-}
-
-func isDamage(err error) bool {
-	return errors.Is(err, remotereader.ErrCorrupt) || errors.Is(err, remotereader.ErrUnsupported)
 }

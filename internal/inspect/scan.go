@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -55,7 +56,7 @@ func faultKind(err error) string {
 	switch {
 	case errors.Is(err, remotereader.ErrCorrupt):
 		return "corrupt"
-	case isDamage(err), errors.Is(err, remotereader.ErrMissing), errors.Is(err, remotereader.ErrArchived):
+	case logdata.IsDamage(err), errors.Is(err, remotereader.ErrMissing), errors.Is(err, remotereader.ErrArchived):
 		return "unreadable"
 	}
 	return ""

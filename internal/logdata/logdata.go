@@ -10,6 +10,9 @@ var (
 	ErrUnsupported = errors.New("unsupported")
 )
 
+// IsDamage reports whether err says that stored bytes cannot be used.
+func IsDamage(err error) bool { return errors.Is(err, ErrCorrupt) || errors.Is(err, ErrUnsupported) }
+
 // Input past one of these limits is ErrUnsupported.
 const (
 	// MaxBatchSize bounds the stored bytes of a batch. Kafka's default is 1 MiB.

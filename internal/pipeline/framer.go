@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -139,16 +140,12 @@ func (f *framer) landing() bool { return f.at.span.hinted && f.at.pos == f.at.sp
 func (f *framer) blame(err error) error {
 	var named *SegmentError
 	switch {
-	case errors.As(err, &named), !isDamage(err):
+	case errors.As(err, &named), !logdata.IsDamage(err):
 		return err
 	case f.landing():
 		return errBadLanding
 	}
 	return (&batch{at: f.at}).fail(err)
-}
-
-func isDamage(err error) bool {
-	return errors.Is(err, recordbatch.ErrCorrupt) || errors.Is(err, recordbatch.ErrUnsupported)
 }
 
 func corrupt(what string) error { return fmt.Errorf("%s: %w", what, recordbatch.ErrCorrupt) }

@@ -2,10 +2,10 @@ package plainlayout
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 
+	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -45,7 +45,7 @@ func (s Segment) scan(ctx context.Context, listed remotereader.Segment, pos int6
 }
 
 func (s Segment) badBatch(pos int64, cause error) error {
-	if !errors.Is(cause, remotereader.ErrCorrupt) && !errors.Is(cause, remotereader.ErrUnsupported) {
+	if !logdata.IsDamage(cause) {
 		cause = fmt.Errorf("%w: %w", cause, remotereader.ErrCorrupt)
 	}
 	return fmt.Errorf("%s: batch at position %d: %w", s.Name(), pos, cause)
