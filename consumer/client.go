@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -45,7 +46,8 @@ type Client struct {
 	// Partitions on the broker's disk have one pump, and those that have fallen
 	// back another, so that a rate limit or a slow remote read holds up only them.
 	tailPump, fallbackPump *pump
-	prober                 prober
+	prober                 *prober
+	storageServed          atomic.Bool // storage has given some partition a batch
 
 	// mu guards the fields below, and those marked so in the types above. The
 	// embedded client may be called under it; the user's code may not.
@@ -119,7 +121,7 @@ func configure(reader remotereader.RemoteStorageReader, opts []kgo.Opt) (c *Clie
 		Committed: c.committed, KeepControl: c.keepControl, Decompressor: c.decompressor,
 		Reuse: c.cfg.reuse, Poison: c.cfg.poison, BatchMetrics: len(c.hooks.batchRead) > 0,
 	})
-	c.tailPump, c.fallbackPump = newPump(c, FromBroker, 0), newPump(c, FromFallback, c.cfg.policy.Rate())
+	c.tailPump, c.fallbackPump = newPump(c, FromBroker), newPump(c, FromFallback)
 	return c, nil
 }
 

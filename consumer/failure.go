@@ -9,10 +9,23 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/recovery"
 )
+
+// unprovenFallbackRate limits fallback.Auto until storage has worked once. A
+// failure before that is most likely a wrong setting, which will not pass.
+const unprovenFallbackRate = 20 << 20
+
+// fallbackRate returns the limit on fallback in bytes a second, or 0 for none.
+func (c *Client) fallbackRate() int64 {
+	if c.cfg.policy == fallback.Auto() && !c.storageServed.Load() {
+		return unprovenFallbackRate
+	}
+	return c.cfg.policy.Rate()
+}
 
 // recover acts on a failure of storage under view was, and reports whether the
 // feed may go on. The leader is asked first, since retention or an election
@@ -43,7 +56,7 @@ func (p *partition) recover(ctx context.Context, err error, was *leader.View) bo
 	case recovery.Report:
 		c.log(kgo.LogLevelError, "storage failed", p.key, failure.Error())
 		p.report(ctx, failure)
-		return c.prober.await(ctx, p, false)
+		return c.prober.await(ctx, p, failure.Reason)
 	case recovery.BrokerForSegment, recovery.BrokerUntilRecovery:
 		return p.fallBack(ctx, failure, action == recovery.BrokerForSegment)
 	}
@@ -70,7 +83,7 @@ func (p *partition) fallBack(ctx context.Context, failure *StorageError, oneSegm
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		defer end()
-		c.prober.await(phase, p, oneSegment)
+		c.prober.await(phase, p, failure.Reason)
 	})
 	defer wg.Wait()
 	defer end()

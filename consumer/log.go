@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,6 +15,15 @@ func (l quietLogger) Log(level kgo.LogLevel, msg string, keyvals ...any) {
 	if msg != "assigning partitions" || !slices.Contains(keyvals[:min(2, len(keyvals))], "from manual SetOffsets") {
 		l.Logger.Log(level, msg, keyvals...)
 	}
+}
+
+// warn is log for what must not go unseen: a fallback or a loss. With no
+// kgo.Logger it writes to the default logger of log/slog.
+func (c *Client) warn(msg string, about fmt.Stringer, detail string) {
+	if c.logger == nil {
+		slog.Warn("ktier: "+msg, "partition", about.String(), "detail", detail)
+	}
+	c.log(kgo.LogLevelWarn, msg, about, detail)
 }
 
 // log writes to the user's kgo.Logger, if there is one.

@@ -83,7 +83,7 @@ func readConfig(opts []kgo.Opt) (config, error) {
 func Memory(bytes int64) kgo.Opt { return newOption(func(c *config) { c.memory = bytes }) }
 
 // Fallback sets what happens when storage fails. The default, [fallback.Auto],
-// reads through the brokers at full speed until storage recovers.
+// reads through the brokers until storage recovers.
 func Fallback(policy fallback.Policy) kgo.Opt {
 	return newOption(func(c *config) { c.policy = policy })
 }

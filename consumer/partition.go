@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -25,6 +26,9 @@ type partition struct {
 	stop    context.CancelFunc
 	checked chan struct{} // nudged after each new view
 	resumed chan struct{} // nudged when the user resumes it
+
+	// lastServed is the client's age when storage last served the partition, or 0.
+	lastServed atomic.Int64
 
 	// These belong to the feed's goroutine.
 	history       recovery.History

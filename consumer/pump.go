@@ -26,7 +26,6 @@ const longestFetchWait = 500 * time.Millisecond
 type pump struct {
 	c       *Client
 	source  Source
-	rate    int64 // bytes a second; 0 for no limit
 	fetched atomic.Int64
 	nudged  chan struct{}
 
@@ -48,13 +47,21 @@ type pump struct {
 	topicIDs map[string]remotereader.UUID
 }
 
-func newPump(c *Client, source Source, rate int64) *pump {
+func newPump(c *Client, source Source) *pump {
 	return &pump{
-		c: c, source: source, rate: rate, nudged: make(chan struct{}, 1), interrupt: func() {},
+		c: c, source: source, nudged: make(chan struct{}, 1), interrupt: func() {},
 		wanted: make(map[leader.Key]*attachment), waiting: make(map[*partition]int), heard: make(map[int32]time.Time),
 		active: make(map[leader.Key]*attachment), paused: make(map[leader.Key]bool),
 		topicIDs: make(map[string]remotereader.UUID),
 	}
+}
+
+// rate returns the bytes that may be fetched each second, or 0 for no limit.
+func (pm *pump) rate() int64 {
+	if pm.source == FromFallback {
+		return pm.c.fallbackRate()
+	}
+	return 0
 }
 
 // changed has the pump look at its state again. The caller holds c.mu.
@@ -132,8 +139,8 @@ func (pm *pump) limits(s fetchSettings, wanted map[leader.Key]*attachment) (maxB
 		leaders[a.leader()] = true
 	}
 	most := pm.c.cfg.memory / 16
-	if pm.rate > 0 {
-		most = min(most, pm.rate/4)
+	if rate := pm.rate(); rate > 0 {
+		most = min(most, rate/4)
 	}
 	most = max(min(int64(s.maxBytes), most/int64(max(len(leaders), 1))), 1)
 	return int32(most), min(s.maxPartBytes, int32(most))
@@ -236,8 +243,8 @@ func (pm *pump) file(fetches kgo.Fetches) {
 			}
 		}
 	}
-	if pm.rate > 0 {
-		cost := time.Duration(float64(pm.fetched.Swap(0)) / float64(pm.rate) * float64(time.Second))
+	if rate := pm.rate(); rate > 0 {
+		cost := time.Duration(float64(pm.fetched.Swap(0)) / float64(rate) * float64(time.Second))
 		pm.c.mu.Lock()
 		// A little credit is kept, so that time spent fetching is not paid twice.
 		if oldest := time.Now().Add(-houseTick); pm.notBefore.Before(oldest) {

@@ -72,6 +72,10 @@ func (p *partition) enqueueChunk(ctx context.Context, chunk *pipeline.Chunk) {
 	}
 	if ctx.Err() == nil {
 		p.begun, p.location = true, chunk.Location
+		p.lastServed.Store(int64(time.Since(c.born)) + 1)
+		if !c.storageServed.Swap(true) {
+			c.fallbackPump.changed() // its rate may have been lifted
+		}
 	}
 	p.enqueue(ctx, &entry{
 		records: chunk.Records, bytes: chunk.Bytes, next: kgo.EpochOffset{Epoch: chunk.Epoch, Offset: chunk.Next},
@@ -80,8 +84,9 @@ func (p *partition) enqueueChunk(ctx context.Context, chunk *pipeline.Chunk) {
 	})
 }
 
-// report gives the caller an error after the records that are queued. While
-// one is waiting, later ones are dropped.
+// report gives the caller an error after the records that are queued. It is for
+// a failure that the feed will retry, and so report again: while another error
+// is waiting for a poll, this one is dropped.
 func (p *partition) report(ctx context.Context, err error) {
 	p.c.mu.Lock()
 	defer p.c.unlock()
@@ -90,10 +95,19 @@ func (p *partition) report(ctx context.Context, err error) {
 	}
 }
 
-// notice gives the caller an error that is in no queue. The caller holds c.mu.
+// reportFinal gives the caller the error that ends the feed. It is never dropped.
+func (p *partition) reportFinal(ctx context.Context, err error) {
+	p.c.mu.Lock()
+	defer p.c.unlock()
+	p.enqueue(ctx, &entry{err: err, next: p.tail})
+}
+
+// notice gives the caller an error that is in no queue, unless the same one is
+// waiting for a poll. The caller holds c.mu.
 func (c *Client) notice(topic string, partition int32, err error) {
 	if slices.ContainsFunc(c.notices, func(f kgo.Fetch) bool {
-		return f.Topics[0].Topic == topic && f.Topics[0].Partitions[0].Partition == partition
+		waiting := f.Topics[0].Partitions[0]
+		return f.Topics[0].Topic == topic && waiting.Partition == partition && waiting.Err.Error() == err.Error()
 	}) {
 		return
 	}

@@ -52,7 +52,7 @@ func (p *partition) reset(ctx context.Context, v *leader.View) bool {
 	policy := describe(c.reset)
 	switch {
 	case policy.noReset:
-		p.report(ctx, kerr.OffsetOutOfRange)
+		p.reportFinal(ctx, kerr.OffsetOutOfRange)
 		return false
 	case below && (begun || c.cfg.hasRanges), policy.kind == atRewind && lastTime == 0:
 		policy = place{kind: atStart}
@@ -90,5 +90,5 @@ func (p *partition) lose(ctx context.Context, to int64, tell bool) {
 	}
 	p.enqueue(ctx, e)
 	c.unlock()
-	c.log(kgo.LogLevelWarn, "offsets were lost", p.key, fmt.Sprint(lost))
+	c.warn("offsets were lost", p.key, fmt.Sprint(lost))
 }

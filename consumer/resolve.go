@@ -130,7 +130,7 @@ func (p *partition) settleBounds(ctx context.Context) bool {
 		return true
 	}
 	if want.kind == atCommitted {
-		p.report(ctx, errNoCommit)
+		p.reportFinal(ctx, errNoCommit)
 		return false
 	}
 	until, ok := p.insist(ctx, func() (int64, error) {

@@ -64,14 +64,14 @@ func (p *partition) switchTo(ctx context.Context, to Source, failure *StorageErr
 
 // announce gives a switch to the stats, the log and the hooks.
 func (c *Client) announce(s Switch) {
-	level := kgo.LogLevelInfo
-	if s.To == FromFallback {
-		level = kgo.LogLevelWarn
+	if key := (leader.Key{Topic: s.Topic, Partition: s.Partition}); s.To == FromFallback {
 		c.mu.Lock()
 		c.totals.countFallback(s.Reason)
 		c.unlock()
+		c.warn("switched source", key, s.String())
+	} else {
+		c.log(kgo.LogLevelInfo, "switched source", key, s.String())
 	}
-	c.log(level, "switched source", leader.Key{Topic: s.Topic, Partition: s.Partition}, s.String())
 	for _, fn := range c.cfg.onSwitch {
 		fn(s)
 	}

@@ -19,7 +19,9 @@ type Policy struct {
 	rate int64
 }
 
-// Auto falls back to the brokers, at whatever speed they serve.
+// Auto falls back to the brokers, at whatever speed they serve. Until storage has
+// served the client once it is held to 20 MiB/s, so that a wrong prefix, key or
+// credential does not send a whole backfill through them at full speed.
 func Auto() Policy { return Policy{} }
 
 // Off never asks a broker for data that storage failed to give. The failure is

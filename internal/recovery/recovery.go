@@ -79,7 +79,7 @@ func (h *History) Decide(p fallback.Policy, f Failure) Action {
 	switch {
 	case !p.Allowed() || !f.BrokerHasIt:
 		return Report
-	case local(f.Reason) && h.barren < badSegmentsInARow:
+	case OneSegment(f.Reason) && h.barren < badSegmentsInARow:
 		return BrokerForSegment
 	}
 	return BrokerUntilRecovery
@@ -95,8 +95,8 @@ func Backoff(failures int, jitter float64) time.Duration {
 	return wait - time.Duration(float64(wait)*jitter/2)
 }
 
-// local reports whether the reason says nothing about other segments.
-func local(r fallback.Reason) bool {
+// OneSegment reports whether the reason says nothing about other segments.
+func OneSegment(r fallback.Reason) bool {
 	switch r {
 	case fallback.Missing, fallback.Archived, fallback.Corrupt, fallback.Unsupported, fallback.Unlocated, fallback.Undecided:
 		return true
