@@ -85,6 +85,7 @@ func (a *attachment) file(part kgo.FetchPartition) {
 	if len(part.Records) > 0 && a.ctx.Err() == nil {
 		tail, _ := p.cursor()
 		e := a.entryFor(part, tail)
+		c.keepStamped(e)
 		c.hooks.fireBuffered(e.records)
 		c.mu.Lock()
 		if p.tail != tail {

@@ -23,6 +23,8 @@ func (c *Client) Checkpoint() (plan Plan, ok bool) {
 		}
 		r := Range{Topic: p.key.Topic, Partition: p.key.Partition, From: pos.Offset}
 		switch {
+		case p.startLoss() != nil:
+			return Plan{}, false // a resumed client would not learn of it
 		case p.settled:
 			r.TopicID = p.view.Partition.TopicID
 			if pos.Epoch >= 0 && r.From <= p.until {
@@ -36,6 +38,7 @@ func (c *Client) Checkpoint() (plan Plan, ok bool) {
 		default:
 			return Plan{}, false
 		}
+		r.Isolation, r.Stamped = c.isolation(), c.cfg.stamped
 		ranges = append(ranges, r)
 	}
 	return Plan{Shards: []Shard{{Ranges: ranges}}}, true

@@ -96,7 +96,7 @@ func configure(reader remotereader.RemoteStorageReader, opts []kgo.Opt) (c *Clie
 	if c.cfg, err = readConfig(opts); err != nil {
 		return nil, err
 	}
-	if c.settings, err = readSettings(opts); err != nil {
+	if c.settings, err = readSettingsAt(c.cfg.isolation, opts); err != nil {
 		return nil, err
 	}
 	switch {
@@ -120,6 +120,7 @@ func configure(reader remotereader.RemoteStorageReader, opts []kgo.Opt) (c *Clie
 		Reader: reader, Memory: c.cfg.memory, Rate: c.cfg.storageRate,
 		Committed: c.committed, KeepControl: c.keepControl, Decompressor: c.decompressor,
 		Reuse: c.cfg.reuse, Poison: c.cfg.poison, BatchMetrics: len(c.hooks.batchRead) > 0,
+		AbortUndecided: c.cfg.abortOpen,
 	})
 	c.tailPump, c.fallbackPump = newPump(c, FromBroker), newPump(c, FromFallback)
 	return c, nil

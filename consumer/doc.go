@@ -16,10 +16,11 @@
 //
 // # Errors
 //
-// Polls return franz-go's errors, and three more. None ends the client.
+// Polls return franz-go's errors, and four more. None ends the client.
 //
 //   - [ErrDone]: a bounded client has delivered everything.
 //   - [*StorageError]: storage failed and no broker made up for it. Nothing was
 //     skipped, and the client keeps trying.
-//   - [*LostError]: offsets were deleted before a bounded client reached them.
+//   - [*LostError]: offsets were deleted before they were read. See [ReportLoss].
+//   - [*UntilError]: the end time would leave out records that are stamped before it.
 package consumer

@@ -3,6 +3,7 @@ package consumer
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/locate"
@@ -11,7 +12,8 @@ import (
 )
 
 // ErrDone is what a poll returns once every partition has been delivered up to
-// its end. Only a client with [Until], [ConsumeRanges] or [NoBroker] has one.
+// its end. Only a client with [Until], [Stamped], [ConsumeRanges] or [NoBroker]
+// has one.
 var ErrDone = errors.New("every partition has been read to its end")
 
 var (
@@ -23,7 +25,8 @@ var (
 
 // A StorageError is a failure of storage that the broker did not make up for:
 // fallback is off, no broker has the offset, or the broker is failing too.
-// Nothing has been skipped, and the client keeps trying.
+// Nothing has been skipped, and the client keeps trying, except at the open
+// transaction that [NoBroker] describes.
 type StorageError struct {
 	Topic     string
 	Partition int32
@@ -65,17 +68,48 @@ func (e *StorageError) Unwrap() []error {
 }
 
 // A LostError says that offsets [From, Until) no longer exist, and that the
-// partition goes on after them. Polls return it where a bounded read was
-// overtaken by retention or DeleteRecords, and with [SkipHoles]. An unbounded
-// client moves to the log start without an error, as franz-go does.
+// partition goes on after them. [ReportLoss] says when polls return it for
+// retention or DeleteRecords. With [SkipHoles] they also return it for a hole.
 type LostError struct {
 	Topic       string
 	Partition   int32
 	From, Until int64
+
+	// AtStart is true if the offset or time that the partition was to start at
+	// already lay before the start of its log. For a time, the first offset that
+	// was wanted is unknown, and From equals Until.
+	AtStart bool
 }
 
 func (e *LostError) Error() string {
+	if e.From == e.Until {
+		return fmt.Sprintf("the start time is before the first record of %s-%d, whose offsets below %d have been deleted", e.Topic, e.Partition, e.Until)
+	}
 	return fmt.Sprintf("offsets %d to %d of %s-%d were deleted before they could be read", e.From, e.Until-1, e.Topic, e.Partition)
+}
+
+// An UntilError refuses a time that was given to [Until], because stopping at its
+// offset would leave out records that are stamped before it. Nothing is read from
+// the partition. If the timestamps are out of order, use [Stamped] instead.
+type UntilError struct {
+	Topic     string
+	Partition int32
+
+	// Time is the end that was given, and Offset where it would stop the partition.
+	Time   time.Time
+	Offset int64
+
+	// Future is true if the records are left out because Time has yet to come.
+	Future bool
+}
+
+func (e *UntilError) Error() string {
+	end := e.Time.UTC().Format(time.RFC3339Nano)
+	if e.Future {
+		return fmt.Sprintf("the end time %s is in the future, so %s-%d would stop short of it, at offset %d", end, e.Topic, e.Partition, e.Offset)
+	}
+	return fmt.Sprintf("the timestamps of %s-%d are out of order: the end time %s would stop it at offset %d, before records that are stamped earlier",
+		e.Topic, e.Partition, end, e.Offset)
 }
 
 func storageError(topic string, partition int32, offset int64, err error) *StorageError {

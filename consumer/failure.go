@@ -12,6 +12,7 @@ import (
 	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/pipeline"
 	"github.com/ktier/ktier/internal/recovery"
 )
 
@@ -46,6 +47,13 @@ func (p *partition) recover(ctx context.Context, err error, was *leader.View) bo
 	}
 
 	failure := storageError(p.key.Topic, p.key.Partition, tail.Offset, err)
+	if c.cluster == nil && errors.Is(err, pipeline.ErrOpenAtEnd) {
+		c.mu.Lock()
+		defer c.unlock()
+		p.undecided = p.undecided || ctx.Err() == nil
+		p.enqueue(ctx, &entry{err: failure, next: p.tail})
+		return false
+	}
 	p.locator.Doubt(ctx, err)
 	action := p.history.Decide(c.cfg.policy, recovery.Failure{
 		Reason: failure.Reason, Time: time.Now(), Offset: tail.Offset,

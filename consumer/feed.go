@@ -76,12 +76,20 @@ func (p *partition) readStorage(ctx context.Context, v *leader.View, from, until
 		return errViewMoved
 	}
 	worked := false
-	err := p.c.engine.Read(ctx, p.locator, from, until, func(chunk *pipeline.Chunk) {
-		worked = true
-		p.enqueueChunk(ctx, chunk)
-	})
-	p.storageWorked = p.storageWorked || worked
-	return err
+	defer func() { p.storageWorked = p.storageWorked || worked }()
+	for end := from; end < until; from = end {
+		if from, end = p.nextStretch(ctx, from, until); from == end {
+			break
+		}
+		err := p.c.engine.Read(ctx, p.locator, from, end, func(chunk *pipeline.Chunk) {
+			worked = true
+			p.enqueueChunk(ctx, chunk)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 var errViewMoved = errors.New("there is a newer view")

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,12 +27,18 @@ type config struct {
 	storageRate   int64
 	checkPeriod   time.Duration
 	until         *kgo.Offset
+	untilImplied  bool // by Stamped
 	ranges        []Range
 	hasRanges     bool
 	locator       Locator
 	noBroker      bool
 	topicIDs      map[string]remotereader.UUID
 	skipHoles     bool
+	abortOpen     bool
+	stamped       Window
+	isolation     string // of the ranges, if they give one
+	reportLoss    bool
+	lossChosen    bool // by ReportLoss
 	reuse, poison bool
 	onSwitch      []func(Switch)
 }
@@ -69,11 +76,39 @@ func readConfig(opts []kgo.Opt) (config, error) {
 		return cfg, errors.New("consumer.Until cannot be used with consumer.ConsumeRanges: each range has its own end")
 	case cfg.until != nil && !describe(*cfg.until).isPlace():
 		return cfg, errors.New("consumer.Until takes neither AtCommitted nor RewindOffset")
+	case cfg.abortOpen && !cfg.noBroker:
+		return cfg, errors.New("consumer.AbortUndecided needs consumer.NoBroker: a cluster that is running will finish its transactions")
+	case cfg.stamped.backwards():
+		return cfg, errors.New("consumer.Stamped: the window ends before it starts")
+	case cfg.until == nil && !cfg.hasRanges && !cfg.noBroker && cfg.stamped.Until.After(time.Now()):
+		return cfg, errors.New("consumer.Stamped: the window ends in the future; to read what there is of it, also give consumer.Until")
 	}
-	if cfg.noBroker && cfg.until == nil {
-		cfg.until = new(kgo.NewOffset().AtEnd())
+	if cfg.until == nil && (cfg.noBroker || !cfg.stamped.IsZero() && !cfg.hasRanges) {
+		cfg.until, cfg.untilImplied = new(kgo.NewOffset().AtEnd()), !cfg.stamped.IsZero()
 	}
-	return cfg, validateRanges(cfg.ranges)
+	if !cfg.lossChosen {
+		cfg.reportLoss = cfg.until != nil || cfg.hasRanges
+	}
+	return cfg, cmp.Or(validateRanges(cfg.ranges), cfg.adoptRanges())
+}
+
+// endsByTime reports whether the user chose the end by timestamps, not by offsets.
+func (cfg *config) endsByTime() bool {
+	return cfg.untilImplied || cfg.until != nil && describe(*cfg.until).kind == atTime
+}
+
+// adoptRanges takes over the isolation level and the window that the ranges record.
+func (cfg *config) adoptRanges() error {
+	for _, r := range cfg.ranges {
+		if cfg.isolation = cmp.Or(cfg.isolation, r.Isolation); r.Stamped.IsZero() {
+			continue
+		}
+		if !cfg.stamped.IsZero() && !cfg.stamped.equal(r.Stamped) {
+			return errors.New("consumer.Stamped gives another window than the ranges were made for")
+		}
+		cfg.stamped = r.Stamped
+	}
+	return nil
 }
 
 // Memory sets the budget for bytes being downloaded, bytes being decoded and
@@ -107,15 +142,29 @@ func CheckPeriod(period time.Duration) kgo.Opt {
 // last stable offset). Once all have stopped, polls return [ErrDone]. By default
 // a client never stops.
 //
+// A time stands for the first offset stamped at or after it. Polls refuse it with
+// an [UntilError] if it is in the future, or if the partition's timestamps show
+// that earlier records lie behind that offset.
+//
 // In a group, ErrDone also waits for the other members to commit their
 // partitions to the end, so that it can take over from one that dies.
 func Until(end kgo.Offset) kgo.Opt { return newOption(func(c *config) { c.until = &end }) }
 
 // ConsumeRanges consumes exactly these ranges, such as one shard of a [Plan], in
 // place of kgo.ConsumeTopics or kgo.ConsumePartitions. If each has an end, polls
-// return [ErrDone] after the last.
+// return [ErrDone] after the last. The client takes its isolation level and its
+// [Stamped] window from the ranges, and refuses an option that gives another.
 func ConsumeRanges(ranges ...Range) kgo.Opt {
 	return newOption(func(c *config) { c.ranges, c.hasRanges = ranges, true })
+}
+
+// ReportLoss sets whether polls return a [LostError] for records that retention or
+// DeleteRecords has taken, and whether [NewPlan] and [Check] refuse a start that
+// lies before a trimmed log. By default they do, except that a client with no end
+// moves on without an error, as franz-go does. A loss that overtakes a client is
+// logged as a warning in either case.
+func ReportLoss(report bool) kgo.Opt {
+	return newOption(func(c *config) { c.reportLoss, c.lossChosen = report, true })
 }
 
 // A Locator finds segments in a metadata store other than Kafka's default one.
@@ -140,12 +189,18 @@ func WithLocator(locator Locator) kgo.Opt {
 // NoBroker reads the bucket alone, for when the cluster is lost. Nothing can
 // then check permissions, records deleted since the last upload, or an election
 // after it, and what was never tiered is not there. The client stops at the end
-// of the bucket's data, as with [Until]. Under read_committed it stops before
-// the first transaction that has no marker, with a [StorageError].
+// of the bucket's data, as with [Until]. Under read_committed a partition ends
+// before its first transaction that has no marker in the bucket: polls return a
+// [StorageError] for it, and then [ErrDone]. [AbortUndecided] reads on instead.
 //
 // Every segment of a partition is described before its first record, which takes
 // a request or more for each.
 func NoBroker() kgo.Opt { return newOption(func(c *config) { c.noBroker = true }) }
+
+// AbortUndecided treats, with [NoBroker], a transaction that has no marker in the
+// bucket as aborted, since a lost cluster will never finish it. Some of these may
+// have committed before the cluster was lost, with a marker that was not yet tiered.
+func AbortUndecided() kgo.Opt { return newOption(func(c *config) { c.abortOpen = true }) }
 
 // TopicID chooses, with [NoBroker], between topics that had the same name. By
 // default such a name is refused, with an error that lists the IDs.

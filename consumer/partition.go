@@ -43,6 +43,9 @@ type partition struct {
 	expected bool
 	settled  bool // pos and until have been known; from then on, only a seek sets want
 
+	boundsErr error // why its bounds give less than was asked for
+	undecided bool  // with no broker, it has stopped at a transaction that has no marker
+
 	// pos is the next offset for a poll, and tail the next for the queue. Each
 	// has the leader epoch of the offset before it.
 	pos, tail kgo.EpochOffset
@@ -56,6 +59,7 @@ type partition struct {
 
 	view        *leader.View
 	verified    time.Time // when the leader last vouched for reading from storage
+	answered    time.Time // when view arrived
 	onStorage   bool      // the feed is reading storage
 	pausedSince time.Time
 
@@ -117,10 +121,14 @@ func (p *partition) run() {
 // caller holds c.mu.
 func (p *partition) restart() {
 	p.interrupt()
+	startLoss := p.startLoss()
 	for _, e := range p.queue {
 		p.discard(e)
 	}
-	p.queue, p.tail = nil, p.pos
+	p.queue, p.tail, p.undecided = nil, p.pos, false
+	if startLoss != nil && p.want == nil {
+		p.enqueueLoss(p.ctx, startLoss, true) // the new feed would not find it again
+	}
 }
 
 // seek moves the partition. The caller holds c.mu.
@@ -135,7 +143,7 @@ func (p *partition) seek(to kgo.EpochOffset) {
 // finished reports whether polls have had all of a bounded partition. The
 // caller holds c.mu.
 func (p *partition) finished() bool {
-	return p.want == nil && p.pos.Offset >= p.until && len(p.queue) == 0
+	return p.want == nil && (p.pos.Offset >= p.until || p.undecided) && len(p.queue) == 0
 }
 
 // cursor returns the next offset for the queue, and the one to stop at.

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -44,7 +45,19 @@ type Range struct {
 	// LeaderEpoch, if not nil, is that of the offset before From. It reveals a
 	// log that was truncated after the range was written.
 	LeaderEpoch *int32 `json:"leader_epoch,omitempty"`
+
+	// Isolation is the level that the range was made for, and is to be read at:
+	// "read_committed" or "read_uncommitted". If it is empty, the reader chooses.
+	Isolation string `json:"isolation,omitempty"`
+
+	// Stamped, unless zero, limits the range to the records stamped in a window.
+	Stamped Window `json:"stamped,omitzero"`
 }
+
+const (
+	readCommitted   = "read_committed"
+	readUncommitted = "read_uncommitted"
+)
 
 func (r Range) key() leader.Key { return leader.Key{Topic: r.Topic, Partition: r.Partition} }
 
@@ -57,7 +70,9 @@ func (r Range) start() kgo.EpochOffset {
 
 func validateRanges(ranges []Range) error {
 	seen, ids := make(map[leader.Key]bool), make(map[string]remotereader.UUID)
+	isolation := ""
 	for _, r := range ranges {
+		isolation = cmp.Or(isolation, r.Isolation)
 		if r.TopicID != (remotereader.UUID{}) {
 			if id, ok := ids[r.Topic]; ok && id != r.TopicID {
 				return fmt.Errorf("topic %q has two IDs, %s and %s", r.Topic, id, r.TopicID)
@@ -71,6 +86,14 @@ func validateRanges(ranges []Range) error {
 			return fmt.Errorf("the range of %s from %d has a negative number", r.key(), r.From)
 		case r.Until != nil && *r.Until < r.From:
 			return fmt.Errorf("the range of %s ends at %d, before its start at %d", r.key(), *r.Until, r.From)
+		case r.Isolation != "" && r.Isolation != readCommitted && r.Isolation != readUncommitted:
+			return fmt.Errorf("the range of %s has the isolation level %q: want %s or %s", r.key(), r.Isolation, readCommitted, readUncommitted)
+		case r.Isolation != "" && r.Isolation != isolation:
+			return errors.New("the ranges of one shard have different isolation levels")
+		case r.Stamped.backwards():
+			return fmt.Errorf("the stamped window of %s ends before it starts", r.key())
+		case !r.Stamped.equal(ranges[0].Stamped):
+			return errors.New("the ranges of one shard have different stamped windows")
 		case seen[r.key()]:
 			return fmt.Errorf("%s has two ranges in one shard", r.key())
 		}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 const (
@@ -83,6 +84,11 @@ func parsePlan(data []byte) (plan storedPlan, err error) {
 	decoder.DisallowUnknownFields() // a misspelt "until" would read for ever
 	if err := decoder.Decode(&plan); err != nil {
 		return plan, notAPlan(data, err)
+	}
+	for _, shard := range plan.Shards {
+		for i, r := range shard.Ranges {
+			shard.Ranges[i].Isolation = strings.ToLower(strings.TrimSpace(r.Isolation))
+		}
 	}
 	return plan, cmp.Or(validateShards(plan.Shards), requireNumbers(data))
 }

@@ -35,6 +35,7 @@ func newPlanner(caller string, reader remotereader.RemoteStorageReader, opts []k
 	case c.cfg.until == nil:
 		c.cfg.until = new(kgo.NewOffset().AtEnd())
 	}
+	c.cfg.reportLoss = c.cfg.reportLoss || !c.cfg.lossChosen
 	c.cfg.policy = fallback.Off() // or a search by time could go to a broker
 	return c, c.connect(opts, kgo.NewClient)
 }
@@ -81,9 +82,21 @@ func (c *Client) planBounds(ctx context.Context, locator *locate.Partition, star
 	if from, err = c.resolve(ctx, locator, start); err != nil {
 		return 0, 0, err
 	}
-	until, err = c.endOf(ctx, locator)
+	if until, err = c.endOf(ctx, locator); err != nil {
+		return 0, 0, err
+	}
+	if refusal, err := c.checkUntil(ctx, locator, start, from, until); refusal != nil {
+		return 0, 0, refusal
+	} else if err != nil {
+		return 0, 0, err
+	}
+	if lost, err := c.checkStart(ctx, locator, start, until); lost != nil {
+		return 0, 0, lost
+	} else if err != nil {
+		return 0, 0, err
+	}
 	v := locator.View()
-	return max(from, v.LogStart), min(until, v.End(c.committed)), err
+	return max(from, v.LogStart), min(until, v.End(c.committed && !c.cfg.endsByTime())), nil
 }
 
 func firstView(ctx context.Context, locator *locate.Partition) (*leader.View, error) {

@@ -62,7 +62,13 @@ func (p *partition) enqueueChunk(ctx context.Context, chunk *pipeline.Chunk) {
 			h.OnFetchBatchRead(storageNode, p.key.Topic, p.key.Partition, metrics)
 		}
 	}
-	c.hooks.fireBuffered(chunk.Records)
+	e := &entry{
+		records: chunk.Records, bytes: chunk.Bytes, next: kgo.EpochOffset{Epoch: chunk.Epoch, Offset: chunk.Next},
+		skipped: Skipped{Aborted: chunk.Skipped.Aborted, Control: chunk.Skipped.Control, Compacted: chunk.Skipped.Compacted},
+		source:  FromStorage, loan: newLoan(chunk), size: chunk.Size(),
+	}
+	c.keepStamped(e)
+	c.hooks.fireBuffered(e.records)
 
 	c.mu.Lock()
 	defer c.unlock()
@@ -77,11 +83,7 @@ func (p *partition) enqueueChunk(ctx context.Context, chunk *pipeline.Chunk) {
 			c.fallbackPump.changed() // its rate may have been lifted
 		}
 	}
-	p.enqueue(ctx, &entry{
-		records: chunk.Records, bytes: chunk.Bytes, next: kgo.EpochOffset{Epoch: chunk.Epoch, Offset: chunk.Next},
-		skipped: Skipped{Aborted: chunk.Skipped.Aborted, Control: chunk.Skipped.Control, Compacted: chunk.Skipped.Compacted},
-		source:  FromStorage, loan: newLoan(chunk), size: chunk.Size(),
-	})
+	p.enqueue(ctx, e)
 }
 
 // report gives the caller an error after the records that are queued. It is for

@@ -2,7 +2,8 @@ package consumer
 
 import (
 	"context"
-	"fmt"
+	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -46,6 +47,7 @@ func (p *partition) reset(ctx context.Context, v *leader.View) bool {
 	c := p.c
 	c.mu.Lock()
 	tail, begun, expected, lastTime := p.tail, p.begun, p.expected || p.begun, p.lastTime
+	ranged := p.bounds != nil && tail.Offset == p.bounds.From
 	c.unlock()
 
 	below := tail.Offset < v.LogStart
@@ -54,7 +56,9 @@ func (p *partition) reset(ctx context.Context, v *leader.View) bool {
 	case policy.noReset:
 		p.reportFinal(ctx, kerr.OffsetOutOfRange)
 		return false
-	case below && (begun || c.cfg.hasRanges), policy.kind == atRewind && lastTime == 0:
+	case !below && ranged:
+		policy, begun = place{kind: atEnd}, true // the log once reached the range's start, or so the range says
+	case below && (begun || c.cfg.hasRanges || c.cfg.reportLoss), policy.kind == atRewind && lastTime == 0:
 		policy = place{kind: atStart}
 	case policy.kind == atRewind:
 		policy = place{kind: atTime, at: lastTime - policy.back.Milliseconds()}
@@ -69,7 +73,7 @@ func (p *partition) reset(ctx context.Context, v *leader.View) bool {
 	case !below && begun:
 		return p.truncate(ctx, to)
 	case below && expected:
-		p.lose(ctx, v.LogStart, c.cfg.until != nil || c.cfg.hasRanges)
+		p.lose(ctx, v.LogStart, c.cfg.reportLoss)
 	}
 	c.mu.Lock()
 	defer c.unlock()
@@ -80,15 +84,33 @@ func (p *partition) reset(ctx context.Context, v *leader.View) bool {
 }
 
 // lose moves the tail over offsets that no longer exist.
-func (p *partition) lose(ctx context.Context, to int64, tell bool) {
+func (p *partition) lose(ctx context.Context, to int64, asError bool) {
+	p.c.mu.Lock()
+	defer p.c.unlock()
+	p.enqueueLoss(ctx, &LostError{Topic: p.key.Topic, Partition: p.key.Partition, From: p.tail.Offset, Until: min(to, p.until)}, asError)
+}
+
+// enqueueLoss is lose for a caller that holds c.mu.
+func (p *partition) enqueueLoss(ctx context.Context, lost *LostError, asError bool) {
 	c := p.c
-	c.mu.Lock()
-	lost := &LostError{Topic: p.key.Topic, Partition: p.key.Partition, From: p.tail.Offset, Until: min(to, p.until)}
-	e := &entry{next: kgo.EpochOffset{Epoch: -1, Offset: lost.Until}, skipped: Skipped{Lost: lost.Until - lost.From}}
-	if tell {
+	e := &entry{next: p.tail, skipped: Skipped{Lost: lost.Until - lost.From}}
+	if lost.From < lost.Until {
+		e.next = kgo.EpochOffset{Epoch: -1, Offset: lost.Until}
+	}
+	if asError {
 		e.err = lost
 	}
-	p.enqueue(ctx, e)
-	c.unlock()
-	c.warn("offsets were lost", p.key, fmt.Sprint(lost))
+	if p.enqueue(ctx, e); ctx.Err() == nil {
+		c.deferred = append(c.deferred, func() { c.warn("offsets were lost", p.key, lost.Error()) })
+	}
+}
+
+// startLoss returns the loss at the partition's start, if that is waiting for a
+// poll. The caller holds c.mu.
+func (p *partition) startLoss() *LostError {
+	lost, _ := errors.AsType[*LostError](p.boundsErr)
+	if lost == nil || !slices.ContainsFunc(p.queue, func(e *entry) bool { return errors.Is(e.err, lost) }) {
+		return nil
+	}
+	return lost
 }

@@ -60,7 +60,7 @@ func (c *Client) findTime(ctx context.Context, locator *locate.Partition, millis
 		return end, nil
 	case !errors.Is(err, locate.ErrNotTiered):
 		failure := storageError(v.Partition.Topic, v.Partition.Index, offset, err)
-		if !c.cfg.policy.Allowed() || offset < v.BrokerStart {
+		if !c.mayFallBack(locator, offset) {
 			return 0, failure
 		}
 		c.announce(Switch{Topic: failure.Topic, Partition: failure.Partition, Offset: offset, To: FromFallback, Reason: failure.Reason, Failure: failure})
@@ -84,7 +84,7 @@ func (c *Client) endOf(ctx context.Context, locator *locate.Partition) (int64, e
 	if noted {
 		return end, nil
 	}
-	end, err := c.resolve(ctx, locator, describe(*c.cfg.until))
+	end, err := c.resolveEnd(ctx, locator)
 	if err != nil {
 		return 0, err
 	}
@@ -94,6 +94,22 @@ func (c *Client) endOf(ctx context.Context, locator *locate.Partition) (int64, e
 		c.ends[key] = end
 	}
 	return c.ends[key], nil
+}
+
+// resolveEnd is resolve for Until. An end that stands for a time can lie past the
+// last stable offset: the read must wait for an open transaction, not stop at it.
+func (c *Client) resolveEnd(ctx context.Context, locator *locate.Partition) (int64, error) {
+	v, until := locator.View(), describe(*c.cfg.until)
+	end, err := c.resolve(ctx, locator, until)
+	if err != nil || !c.cfg.endsByTime() || end < v.End(c.committed) || end >= v.HighWatermark {
+		return end, err
+	}
+	if until.kind == atTime {
+		if at, err := c.cluster.OffsetAfter(ctx, v, until.at, false); err != nil || at >= 0 {
+			return at, err
+		}
+	}
+	return v.HighWatermark, nil
 }
 
 // insist retries a resolution, under a new view each time, and reports false if
@@ -124,7 +140,7 @@ func (p *partition) insist(ctx context.Context, try func() (int64, error)) (int6
 func (p *partition) settleBounds(ctx context.Context) bool {
 	c := p.c
 	c.mu.Lock()
-	want, bounds := p.want, p.bounds
+	want, bounds, settled := p.want, p.bounds, p.settled
 	c.unlock()
 	if want == nil {
 		return true
@@ -147,6 +163,10 @@ func (p *partition) settleBounds(ctx context.Context) bool {
 	if want.kind == atExact {
 		pos.Epoch = want.epoch
 	}
+	var lost *LostError
+	if ok && !settled {
+		lost, ok = p.checkBounds(ctx, *want, start, until)
+	}
 	if !ok || c.member != nil && !c.member.seed(ctx, p, pos) {
 		return false
 	}
@@ -165,8 +185,44 @@ func (p *partition) settleBounds(ctx context.Context) bool {
 		p.delivered = pos
 	}
 	p.want, p.until, p.begun, p.settled = nil, until, want.kind != atExact, true
+	if lost != nil {
+		p.boundsErr, p.expected = lost, true
+		p.enqueueLoss(ctx, lost, true)
+	}
 	if p.finished() {
 		c.wake()
 	}
 	return true
+}
+
+// checkBounds makes sure that the offsets [from, until) are the window that was
+// asked for. It returns what has been lost from its start, and whether the feed may
+// go on.
+func (p *partition) checkBounds(ctx context.Context, want place, from, until int64) (lost *LostError, ok bool) {
+	c := p.c
+	c.mu.Lock()
+	resumes := p.expected
+	c.unlock()
+	if resumes && c.member != nil {
+		want = describe(c.start) // the window began there, whatever has been committed since
+	}
+	var refusal *UntilError
+	_, ok = p.insist(ctx, func() (_ int64, err error) {
+		if refusal, err = c.checkUntil(ctx, p.locator, want, from, until); err == nil && !resumes && !describe(c.reset).noReset {
+			lost, err = c.checkStart(ctx, p.locator, want, until)
+		}
+		return 0, err
+	})
+	if !ok || refusal == nil {
+		return lost, ok
+	}
+	c.mu.Lock()
+	p.boundsErr = refusal
+	c.unlock()
+	// The error is repeated, so that a caller who goes on after errors does not hang in silence.
+	for tries := 1; ctx.Err() == nil; tries++ {
+		p.report(ctx, refusal)
+		await.Sleep(ctx, backoff(tries))
+	}
+	return nil, false
 }

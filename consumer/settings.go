@@ -58,6 +58,28 @@ type fetchSettings struct {
 	maxWait                time.Duration
 }
 
+// readSettingsAt is readSettings for a client whose ranges may record an isolation
+// level. That level is then the default, and the only one allowed.
+func readSettingsAt(isolation string, opts []kgo.Opt) (settings, error) {
+	level := kgo.ReadUncommitted()
+	if isolation == readCommitted {
+		level = kgo.ReadCommitted()
+	}
+	s, err := readSettings(slices.Concat([]kgo.Opt{kgo.FetchIsolationLevel(level)}, opts))
+	if s.given = slices.Clone(opts); err == nil && isolation != "" && isolation != s.isolation() {
+		err = fmt.Errorf("kgo.FetchIsolationLevel is %s, but the ranges were made for %s", s.isolation(), isolation)
+	}
+	return s, err
+}
+
+// isolation returns the level as a [Range] records it.
+func (s *settings) isolation() string {
+	if s.committed {
+		return readCommitted
+	}
+	return readUncommitted
+}
+
 // readSettings lets franz-go apply the options, and stops it at the first
 // OnNewClient hook: by then it has validated them and filled in defaults, but
 // has not wrapped the callbacks, started anything, or called the user's hooks.
@@ -72,7 +94,6 @@ func readSettings(opts []kgo.Opt) (s settings, err error) {
 		_, err = kgo.NewClient(slices.Concat([]kgo.Opt{kgo.WithHooks(peek)}, opts, []kgo.Opt{kgo.WithContext(context.Background())})...)
 	}()
 	<-done
-	s.given = slices.Clone(opts)
 	return s, err
 }
 

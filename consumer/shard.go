@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,8 +21,9 @@ const maxShards = 100_000
 
 // NewPlan divides what a client with these options would consume into shards of
 // about equal bytes, at most 100,000. The options are those of [NewClient], with
-// no group and no [ConsumeRanges]. [Until] is the end by default, and a bound
-// outside a partition's log goes to the nearest end of it.
+// no group and no [ConsumeRanges]. [Until] is the end by default, and an offset
+// past a partition's end goes to that end. Bounds that would give less than was
+// asked for are refused, with the errors of [Client.CheckBounds].
 //
 // The shards together hold each offset once, whatever is produced or tiered
 // later. Sizes come from the segments' metadata, and no broker is made to read
@@ -42,22 +44,32 @@ func NewPlan(ctx context.Context, reader remotereader.RemoteStorageReader, shard
 	}
 	keys := slices.SortedFunc(maps.Keys(starts), compareKeys)
 	stretches := make([][]stretch, len(keys))
+	losses := make([]error, len(keys))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, key := range keys {
 		// All stay open to the end, so that they share what is read of the metadata topic.
 		locator := c.finder.Track(key)
 		defer locator.Close()
 		group.Go(func() (err error) {
-			if stretches[i], err = c.weigh(ctx, locator, starts[key]); err != nil {
+			stretches[i], err = c.weigh(ctx, locator, starts[key])
+			if _, lost := errors.AsType[*LostError](err); lost {
+				losses[i] = err
+			} else if err != nil {
 				return fmt.Errorf("planning %s: %w", key, err)
 			}
 			return nil
 		})
 	}
-	if err := group.Wait(); err != nil {
+	if err := cmp.Or(group.Wait(), errors.Join(losses...)); err != nil {
 		return Plan{}, err
 	}
-	return Plan{Shards: divide(slices.Concat(stretches...), shards)}, nil
+	plan := Plan{Shards: divide(slices.Concat(stretches...), shards)}
+	for _, shard := range plan.Shards {
+		for i := range shard.Ranges {
+			shard.Ranges[i].Isolation, shard.Ranges[i].Stamped = c.isolation(), c.cfg.stamped
+		}
+	}
+	return plan, nil
 }
 
 // A stretch is offsets [from, until) of a partition, taken to be of equal size.
@@ -87,6 +99,8 @@ func (c *Client) weigh(ctx context.Context, locator *locate.Partition, start pla
 		loc, err := locator.Locate(ctx, from)
 		hole, isHole := errors.AsType[*locate.HoleError](err)
 		switch segment := loc.Segment; {
+		case err == nil && c.cfg.stamped.startsAfter(loc):
+			s.until = min(until, loc.Until) // its shard will not download it
 		case err == nil:
 			s.until, s.bytesEach = min(until, loc.Until), float64(segment.Size)/float64(segment.EndOffset-segment.StartOffset+1)
 			tieredBytes, tieredOffsets = tieredBytes+s.bytes(), tieredOffsets+float64(s.until-s.from)

@@ -133,7 +133,7 @@ func TestPlanBounds(t *testing.T) {
 			shards      int
 			from, until int64
 		}{
-			{at.At(5), at.At(1000), 3, 20, 320},
+			{at.At(20), at.At(1000), 3, 20, 320},
 			{at.AfterMilli(timeOf(55)), at.AfterMilli(timeOf(215)), 3, 55, 215},
 			{at.At(305), at.AtEnd(), 2, 305, 320},
 			{at.At(98), at.At(101), 10, 98, 101},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/leader"
@@ -47,6 +48,10 @@ type Skipped struct {
 
 	// Lost had been deleted, by retention or DeleteRecords, or lay in a hole.
 	Lost int64
+
+	// OutsideWindow were stamped outside the window of [Stamped], or lay in a
+	// segment that was skipped for it.
+	OutsideWindow int64
 }
 
 func (s *Skipped) add(other Skipped) {
@@ -55,6 +60,7 @@ func (s *Skipped) add(other Skipped) {
 	s.Compacted += other.Compacted
 	s.ByBroker += other.ByBroker
 	s.Lost += other.Lost
+	s.OutsideWindow += other.OutsideWindow
 }
 
 // take removes n offsets from s and returns them. Which were of which kind is
@@ -65,7 +71,10 @@ func (s *Skipped) take(n int64) Skipped {
 		*count, n = *count-taken, n-taken
 		return taken
 	}
-	return Skipped{Aborted: from(&s.Aborted), Compacted: from(&s.Compacted), ByBroker: from(&s.ByBroker), Control: from(&s.Control)}
+	return Skipped{
+		OutsideWindow: from(&s.OutsideWindow), Aborted: from(&s.Aborted), Compacted: from(&s.Compacted),
+		ByBroker: from(&s.ByBroker), Control: from(&s.Control),
+	}
 }
 
 // PartitionStats is one partition's state.
@@ -76,6 +85,11 @@ type PartitionStats struct {
 	// Position is the next offset for a poll. End is the partition's bound, or
 	// else the log's end when last checked. Both are -1 until they are known.
 	Position, End int64
+
+	// Checked is when the leader last answered a check, or zero if it never has.
+	// HighWatermark and LastStable are what it said then.
+	Checked                   time.Time
+	HighWatermark, LastStable int64
 
 	Source Source
 
@@ -153,6 +167,9 @@ func (p *partition) stats() PartitionStats {
 		if s.Position, s.End = p.pos.Offset, p.until; p.until == leader.Unbounded {
 			s.End = max(p.view.End(p.c.committed), p.tail.Offset)
 		}
+	}
+	if v := p.view; v != nil {
+		s.Checked, s.HighWatermark, s.LastStable = p.answered, v.HighWatermark, v.LastStable
 	}
 	if p.failure != nil {
 		s.Reason = p.failure.Reason

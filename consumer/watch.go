@@ -82,7 +82,7 @@ func (p *partition) refresh(ctx context.Context) error {
 			p.bounds.TopicID, p.key.Topic, v.Partition.TopicID, locate.ErrRecreated)
 	}
 	if p.view == nil || !v.Taken.Before(p.view.Taken) {
-		p.view, p.verified = v, v.Taken
+		p.view, p.verified, p.answered = v, v.Taken, time.Now()
 	}
 	if old != nil && p.usesStorage() && (!v.Extends(old) || v.LogStart > old.LogStart && v.LogStart > p.pos.Offset) {
 		p.restart()

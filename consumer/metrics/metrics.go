@@ -74,7 +74,7 @@ func Register(provider metric.MeterProvider, client *consumer.Client, attrs ...a
 		}
 		for cause, n := range map[string]int64{
 			"aborted": s.Skipped.Aborted, "control": s.Skipped.Control, "compacted": s.Skipped.Compacted,
-			"by_broker": s.Skipped.ByBroker, "lost": s.Skipped.Lost,
+			"by_broker": s.Skipped.ByBroker, "lost": s.Skipped.Lost, "outside_window": s.Skipped.OutsideWindow,
 		} {
 			observe(skipped, n, attribute.String("cause", cause))
 		}

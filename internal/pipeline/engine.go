@@ -60,6 +60,10 @@ type Config struct {
 	KeepControl  bool
 	Decompressor kgo.Decompressor
 
+	// AbortUndecided treats a transaction as aborted if it is open where the tier
+	// ends or has a hole.
+	AbortUndecided bool
+
 	// Reuse recycles a chunk's memory once it is released, after overwriting
 	// it if Poison is set.
 	Reuse, Poison bool

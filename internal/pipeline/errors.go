@@ -2,12 +2,17 @@ package pipeline
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/ktier/ktier/internal/locate"
 )
 
 // ErrUndecided means that nothing proves the fate of the next transaction.
 var ErrUndecided = errors.New("a transaction is undecided")
+
+// ErrOpenAtEnd is the ErrUndecided of a transaction that is still open where the
+// log ends.
+var ErrOpenAtEnd = fmt.Errorf("%w", ErrUndecided)
 
 // A SegmentError is a failure to read one location.
 type SegmentError struct {

@@ -21,6 +21,11 @@ type markerScan struct {
 // step takes in the next location's batches, or the end of the tier.
 func (p *markerScan) step(ctx context.Context, until int64) error {
 	loc, err := p.source.Locate(ctx, p.scanned)
+	_, isHole := errors.AsType[*locate.HoleError](err)
+	if p.engine.AbortUndecided && (isHole || errors.Is(err, locate.ErrNotTiered)) && len(p.open) > 0 {
+		p.abortOpen()
+		return nil
+	}
 	if errors.Is(err, locate.ErrNotTiered) {
 		return p.readLocalMarkers(ctx, until)
 	}
@@ -49,6 +54,16 @@ func (p *markerScan) step(ctx context.Context, until int64) error {
 	return err
 }
 
+// abortOpen takes the transactions that are open at scanned to have aborted there.
+func (p *markerScan) abortOpen() {
+	for producer, first := range p.open {
+		txn := recordbatch.AbortedTxn{ProducerID: producer, FirstOffset: first}
+		p.aborts = append(p.aborts, recordbatch.TxnEntry{AbortedTxn: txn, LastOffset: p.scanned})
+	}
+	clear(p.open)
+	p.stable = p.scanned
+}
+
 // readLocalMarkers is for the end of the tier. The leader's word is cheapest,
 // but it gives none if an open transaction starts just there.
 func (p *markerScan) readLocalMarkers(ctx context.Context, until int64) error {
@@ -65,7 +80,7 @@ func (p *markerScan) readLocalMarkers(ctx context.Context, until int64) error {
 			return fmt.Errorf("%w: reading the leader at offset %d: %w", ErrUndecided, p.scanned, err)
 		}
 		if p.scanned == before {
-			return fmt.Errorf("%w: it has data at offset %d and no marker before offset %d, where the log ends", ErrUndecided, p.stable, p.scanned)
+			return fmt.Errorf("%w: it has data at offset %d and no marker before offset %d, where the log ends", ErrOpenAtEnd, p.stable, p.scanned)
 		}
 	}
 	return nil

@@ -27,7 +27,7 @@ func (w *world) subscribe() {
 	w.options = append(w.cluster.ClientOpts(),
 		consumer.Memory(leastBudget), consumer.CheckPeriod(w.CheckPeriod), consumer.Fallback(w.Policy), consumer.StorageRate(w.StorageRate),
 		consumer.OnSwitch(func(s consumer.Switch) { w.note("switch: %v", s) }),
-		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.DisableClientMetrics(),
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.DisableClientMetrics(), kgo.WithLogger(logger{w}),
 	)
 	for _, choice := range []struct {
 		on  bool
@@ -44,7 +44,6 @@ func (w *world) subscribe() {
 		{w.Group, kgo.BlockRebalanceOnPoll()},
 		{w.Group, kgo.HeartbeatInterval(300 * time.Millisecond)},
 		{w.Group, kgo.Balancers(kgo.RangeBalancer())},
-		{w.verbose, kgo.WithLogger(logger{w})},
 	} {
 		if choice.on {
 			w.options = append(w.options, choice.opt)
@@ -261,6 +260,11 @@ func (l locator) Segments(_ context.Context, partition remotereader.Partition, o
 // A logger puts the client's log in the history.
 type logger struct{ w *world }
 
-func (logger) Level() kgo.LogLevel { return kgo.LogLevelInfo }
+func (l logger) Level() kgo.LogLevel {
+	if l.w.verbose {
+		return kgo.LogLevelInfo
+	}
+	return kgo.LogLevelNone
+}
 
 func (l logger) Log(_ kgo.LogLevel, msg string, keyvals ...any) { l.w.note("log: %s %v", msg, keyvals) }

@@ -176,6 +176,8 @@ func (p *partition) checkLost(lost *consumer.LostError) {
 	switch {
 	case !p.Bounded:
 		p.failf("p%d: an unbounded client got: %v", p.index, lost)
+	case lost.AtStart && lost.From == lost.Until && lost.Until <= p.start() && !p.delivered:
+		return // the start time lies before the log
 	case lost.Until > p.start() || lost.From >= lost.Until:
 		p.failf("p%d: the log starts at %d, but: %v", p.index, p.start(), lost)
 	case lost.From < p.next && !p.Group && !p.adrift: // a group's next owner starts from the commit
