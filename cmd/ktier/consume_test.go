@@ -26,7 +26,7 @@ func TestBoundsAndFormats(t *testing.T) {
 		want(0, "--from 2026-01-02 01:00 was read as 2026-01-02T01:00:00Z", "was read as 2026-01-02T03:00:00Z"))
 	wantOffsets(t, got[1], 60, 180)
 	wantOffsets(t, got[0])
-	wantOffsets(t, parse(one.with("--from", "5", "--until", "end").run(t).want(0))[1], 30, 320)
+	wantOffsets(t, parse(one.with("--from", "35", "--until", "end").run(t).want(0))[1], 35, 320)
 	wantOffsets(t, parse(one.with("--from", "20260102", "--until", "end").run(t).want(0, "for a time, write 2026-01-02T00:00:00Z"))[1])
 	w.noBroker().with("--from", "1767312000").run(t).want(0, "for a time, write 2026-01-02T00:00:00Z")
 
@@ -154,18 +154,19 @@ func TestWithNoBrokerOnePartitionDoesNotStopTheRest(t *testing.T) {
 	holed, open := w.topic.Partition(0), w.topic.Partition(1)
 	must(t, holed.DeleteSegment(holed.Segments()[1].ID))
 	w.write(open, 7, 10)
-	_, err := open.Upload(800, 829, embedded.UploadOptions{})
+	w.write(open, 0, 10)
+	_, err := open.Upload(800, 839, embedded.UploadOptions{})
 	must(t, err)
 
 	cmd := w.noBroker().with("--isolation", "read-committed", "--memory", "1MiB", "--checkpoint", writeFile(t, ""))
-	got := parse(cmd.run(t).want(1, "--skip-holes", "events-1 at offset 820", "undecided"))
+	got := parse(cmd.run(t).want(1, "--skip-holes", "events-1 at offset 820", "--abort-undecided"))
 	wantOffsets(t, got[0], 0, 100)
 	wantOffsets(t, got[1], 0, 820)
 	wantOffsets(t, got[2], 0, 800)
 
-	got = parse(cmd.with("--skip-holes", "--isolation", "read_uncommitted").run(t).want(0, "offsets 100 to 199 of events-0"))
+	got = parse(cmd.with("--skip-holes", "--abort-undecided").run(t).want(0, "offsets 100 to 199 of events-0", "10 aborted"))
 	wantOffsets(t, got[0], 200, 800)
-	wantOffsets(t, got[1], 820, 830)
+	wantOffsets(t, got[1], 830, 840)
 	wantOffsets(t, got[2])
 }
 

@@ -95,7 +95,7 @@ func TestKillOnRealKafka(t *testing.T) {
 	broker.Allow(t, kadm.OpRead, realkafka.Topic("*"))
 	source := ktier("consume", "--brokers", broker.UserAddr, "--tls-ca", broker.CAFile, "--sasl", "scram-sha-512", "--sasl-user", broker.User,
 		"--storage", "file://"+broker.TierDir, "--layout", "kafka-local", "--topic", "events").withEnv("KTIER_SASL_PASSWORD=" + broker.Password)
-	consume := source.with("--format", "json", "--fallback", "off", "--memory", "2MiB")
+	consume := source.with("--format", "json", "--fallback", "off", "--memory", "2MiB", "--trust-pipe")
 
 	t.Run("refusals", func(t *testing.T) {
 		consume.withEnv("KTIER_SASL_PASSWORD=wrong").run(t).want(1, "SASL_AUTHENTICATION_FAILED")

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/ktier/ktier/internal/cli"
 )
@@ -14,6 +15,10 @@ import (
 func main() {
 	signal.Ignore(syscall.SIGPIPE) // so that a closed pipe is an error from Write
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal kills
+	context.AfterFunc(ctx, func() {
+		stop() // a second signal kills
+		time.Sleep(cli.StopPatience + 7*time.Second)
+		os.Exit(1) // a write is blocked where it cannot be interrupted, such as on a dead mount
+	})
 	os.Exit(cli.Run(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }

@@ -45,9 +45,10 @@ func (c command) with(args ...string) command { return command{slices.Concat(c.a
 
 func (c command) withEnv(env ...string) command { return command{c.args, slices.Concat(c.env, env)} }
 
-// as changes the subcommand.
+// as changes the subcommand from consume.
 func (c command) as(name string) command {
-	return command{slices.Concat([]string{name}, c.args[1:]), c.env}
+	flags := slices.DeleteFunc(slices.Clone(c.args[1:]), func(arg string) bool { return arg == "--trust-pipe" })
+	return command{slices.Concat([]string{name}, flags), c.env}
 }
 
 // A process is a running command. It blocks once its output is a pipe's worth
@@ -61,11 +62,17 @@ type process struct {
 	stderr polltest.Buffer
 }
 
-func (c command) start(t *testing.T) *process {
-	t.Helper()
-	p := &process{t: t, cmd: exec.CommandContext(polltest.Context(t), binary, c.args...)}
+// prepare puts the command's arguments after a program's.
+func (c command) prepare(t *testing.T, program ...string) *process {
+	p := &process{t: t, cmd: exec.CommandContext(polltest.Context(t), program[0], slices.Concat(program[1:], c.args)...)}
 	p.cmd.Env = slices.Concat(os.Environ(), []string{"AWS_EC2_METADATA_DISABLED=true", "GORACE=atexit_sleep_ms=0 halt_on_error=1"}, c.env)
 	p.cmd.Stderr = &p.stderr
+	return p
+}
+
+func (c command) start(t *testing.T) *process {
+	t.Helper()
+	p := c.prepare(t, binary)
 	var err error
 	p.pipe, err = p.cmd.StdoutPipe()
 	must(t, err)
@@ -96,6 +103,13 @@ func (p *process) read(lines int) {
 			p.t.Fatalf("the output ended early: %s", p.stderr.String())
 		}
 	}
+}
+
+// says waits until standard error has a phrase.
+func (p *process) says(phrase string) *process {
+	p.t.Helper()
+	polltest.Eventually(p.t, "the command says "+phrase, func() bool { return strings.Contains(p.stderr.String(), phrase) })
+	return p
 }
 
 func (p *process) signal(s os.Signal) *process {

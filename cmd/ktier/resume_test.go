@@ -43,7 +43,7 @@ func TestStoppedRunsResumeExactly(t *testing.T) {
 				p.read(100)
 				results = append(results, p.signal(signal).wait().want(1, "interrupted before the end"))
 			}
-			results = append(results, cmd.with("--from", "2900").run(t).want(0), cmd.run(t).want(0, "read 0 records"))
+			results = append(results, cmd.run(t).want(0), cmd.run(t).want(0, "read 0 records"))
 			wantOffsets(t, parse(results...)[0], 10, 3020)
 		})
 	}
@@ -85,7 +85,7 @@ func TestCheckpointOfSomethingElseIsRefused(t *testing.T) {
 	w.consume.with("--plan", planOf("6"), "--shard", "1", "--checkpoint", ofShard).run(t).want(1, "is not for shard 1")
 	w.consume.with("--partitions", "0", "--checkpoint", ofShard).run(t).want(1, "is for shard 1")
 	w.consume.with("--checkpoint", ofOne).run(t).want(1, "is for partitions 0 of topic events, not topic events")
-	w.source.with("--topic", "other", "--partitions", "0", "--checkpoint", ofOne).run(t).want(1, "not partitions 0 of topic other")
+	w.source.with("--topic", "other", "--partitions", "0", "--checkpoint", ofOne, "--trust-pipe").run(t).want(1, "not partitions 0 of topic other")
 	w.consume.with("--checkpoint", plan).run(t).want(1, "a plan of 4 shards")
 	w.consume.with("--plan", plan, "--shard", "0", "--checkpoint", plan).run(t).want(1, "the same file as --plan")
 	w.consume.with("--plan", plan).run(t).want(1, "--shard from 0 to 3")
@@ -113,7 +113,7 @@ func TestOpenEndedCheckpointFindsNewPartitions(t *testing.T) {
 		}
 		must(t, cl.ProduceSync(t.Context(), &kgo.Record{Topic: "live", Partition: partition}).FirstErr())
 	}
-	cmd := w.source.with("--topic", "live", "--format", `%p %o\n`, "--checkpoint", writeFile(t, ""))
+	cmd := w.source.with("--topic", "live", "--format", `%p %o\n`, "--checkpoint", writeFile(t, ""), "--trust-pipe")
 	for partition := range int32(2) {
 		produce(partition)
 		p := cmd.start(t)
@@ -121,7 +121,6 @@ func TestOpenEndedCheckpointFindsNewPartitions(t *testing.T) {
 		if got := p.signal(os.Interrupt).wait().want(0).stdout; got != fmt.Sprintln(partition, 0) {
 			t.Fatalf("run %d printed %q", partition, got)
 		}
-		cmd = cmd.with("--from", "end")
 	}
 }
 
@@ -147,9 +146,10 @@ func TestShardsAreTheTopicOnce(t *testing.T) {
 			w.write(p, 0, 50)
 			must(t, p.Tier(embedded.TierOptions{}))
 		}
+		source.with("--plan", plan, "--shard", "0", "--isolation", isolations[!committed]).run(t).want(1, "was made for --isolation "+level)
 		var results []result
 		for shard := range 5 {
-			results = append(results, source.with("--plan", plan, "--shard", fmt.Sprint(shard), "--format", `%p %o %v\n`).run(t).want(0))
+			results = append(results, w.source.with("--plan", plan, "--shard", fmt.Sprint(shard), "--format", `%p %o %v\n`).run(t).want(0))
 		}
 		for partition, records := range want {
 			var expected, got strings.Builder

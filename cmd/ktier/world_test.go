@@ -49,12 +49,12 @@ func newWorld(t *testing.T, opts embedded.Options, partitions int32, segments in
 		w.write(p, 0, 20)
 	}
 	w.source = ktier("consume", "--brokers", strings.Join(cluster.Addrs(), ", "), "--storage", cluster.StorageURL())
-	w.consume = w.source.with("--topic", "events", "--format", "json", "--memory", "1MiB")
+	w.consume = w.source.with("--topic", "events", "--format", "json", "--memory", "1MiB", "--trust-pipe")
 	return w
 }
 
 func (w *world) noBroker() command {
-	return ktier("consume", "--no-broker", "--storage", w.StorageURL(), "--topic", "events", "--format", "json")
+	return ktier("consume", "--no-broker", "--storage", w.StorageURL(), "--topic", "events", "--format", "json", "--trust-pipe")
 }
 
 // write appends records from a producer, which is transactional unless it is 0.

@@ -2,13 +2,11 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -27,6 +25,8 @@ type bound struct {
 	kind boundKind
 	at   int64 // an offset, or milliseconds
 	text string
+
+	ago time.Duration // if the time was given relative to now
 }
 
 var (
@@ -41,27 +41,29 @@ var (
 
 func parseBound(text string, now time.Time) (bound, error) {
 	word := strings.ToLower(text)
-	when := func(t time.Time) (bound, error) { return bound{atTime, max(t.UnixMilli(), 0), text}, nil }
+	when := func(t time.Time, ago time.Duration) (bound, error) {
+		return bound{kind: atTime, at: max(t.UnixMilli(), 0), text: text, ago: ago}, nil
+	}
 	switch word {
 	case "start", "earliest":
-		return bound{atStart, 0, text}, nil
+		return bound{kind: atStart, text: text}, nil
 	case "end", "latest":
-		return bound{atEnd, 0, text}, nil
+		return bound{kind: atEnd, text: text}, nil
 	}
 	if n, err := strconv.ParseUint(word, 10, 62); err == nil {
-		return bound{atOffset, int64(n), text}, nil
+		return bound{kind: atOffset, at: int64(n), text: text}, nil
 	}
 	if d, err := time.ParseDuration(word); err == nil && d < 0 {
-		return when(now.Add(d))
+		return when(now.Add(d), -d)
 	}
 	if m := daysAgo.FindStringSubmatch(word); m != nil {
 		days, _ := strconv.Atoi(m[1])
-		return when(now.UTC().AddDate(0, 0, -days))
+		return when(now.UTC().AddDate(0, 0, -days), time.Duration(days)*24*time.Hour)
 	}
 	stamp := strings.ToUpper(strings.Replace(strings.TrimSuffix(word, " utc"), "t", " ", 1))
 	for _, layout := range timeLayouts {
 		if t, err := time.Parse(layout, stamp); err == nil {
-			return when(t)
+			return when(t, 0)
 		}
 	}
 	if ambiguousDate.MatchString(word) {
@@ -97,48 +99,28 @@ func (b bound) asTime() (time.Time, bool) {
 
 const stampLayout = "2006-01-02T15:04:05.999Z07:00"
 
-// A span is --from and --until.
-type span struct{ from, until bound }
-
-func (s *span) register(cmd *cobra.Command, untilDefault string) {
-	now := time.Now()
-	parse := func(text string) (bound, error) { return parseBound(text, now) }
-	cmd.Flags().Var(parsed(&s.from, "place", "start", parse), "from",
-		`where to begin: start, end, an offset, or a time (2026-01-02, "2026-01-02 15:04", RFC 3339, -24h); UTC unless it has a zone`)
-	cmd.Flags().Var(parsed(&s.until, "place", untilDefault, parse), "until",
-		"stop before this, given as for --from; end is the end at start-up")
-	suggest(cmd, "from", "start", "end")
-	suggest(cmd, "until", "end")
-}
-
-func (s span) validate() error {
-	if s.from.kind == s.until.kind && s.from.at > s.until.at || s.from.kind == atEnd && s.until.kind == atStart {
-		return fmt.Errorf("--from %s is after --until %s", s.from.text, s.until.text)
+// time returns the bound's time, or the zero one if it is not a time.
+func (b bound) time() time.Time {
+	if b.kind != atTime {
+		return time.Time{}
 	}
-	return nil
+	return time.UnixMilli(b.at).UTC()
 }
 
-func (s span) each(fn func(flag string, b bound)) {
-	fn("--from", s.from)
-	fn("--until", s.until)
-}
-
-// explain says how times were read.
-func (s span) explain(log *console) {
-	s.each(func(flag string, b bound) {
-		if b.kind == atTime {
-			log.printf("%s %s was read as %s", flag, b.text, time.UnixMilli(b.at).UTC().Format(stampLayout))
-		}
-	})
-}
-
-// doubt warns of an offset that was probably meant as a time. end is the highest
-// of the partitions' ends.
-func (s span) doubt(log *console, end int64) {
-	s.each(func(flag string, b bound) {
-		if t, ok := b.asTime(); ok && b.at/2 > end {
-			log.printf("warning: %s %s is read as an offset, as every bare number is, and is far past the end; for a time, write %s",
-				flag, b.text, t.Format(stampLayout))
-		}
-	})
+// canonical is the same for all spellings of a bound, on any day. Checkpoints
+// store it, so it must not change.
+func (b bound) canonical() string {
+	switch {
+	case b.kind == atStart:
+		return "start"
+	case b.kind == atEnd:
+		return "end"
+	case b.kind == atOffset:
+		return strconv.FormatInt(b.at, 10)
+	case b.kind == atTime && b.ago > 0:
+		return (-b.ago).String()
+	case b.kind == atTime:
+		return b.time().Format(stampLayout)
+	}
+	return ""
 }

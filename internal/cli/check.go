@@ -43,8 +43,8 @@ and holes; in total, bytes, requests, time, and whether retention would overtake
 the run. The exit status is 1 if there is a problem, and each names its fix.`,
 		Example: `  ktier check --brokers kafka:9092 --storage s3://bucket/tiered/ --topic orders`,
 	}
-	c.attach(cmd, func() error { return c.span.validate() }, c.run)
-	c.span.register(cmd, "end")
+	c.attach(cmd, func() error { return c.span.validate(cmd) }, c.run)
+	c.span.register(cmd)
 	cmd.Flags().Var(parsed(&c.memory, "size", "256MiB", parseMemory), "memory", "the budget that the run will have, which bounds its speed")
 	cmd.Flags().Var(parsed(&c.storageRate, "rate", "", parseRate), "storage-rate", "the cap that the run will have")
 	return cmd
@@ -52,7 +52,7 @@ the run. The exit status is 1 if there is a problem, and each names its fix.`,
 
 func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
 	ctx, log := cmd.Context(), newConsole(cmd.ErrOrStderr())
-	opts := append(src.options(), consumer.Until(c.span.until.offset()),
+	opts := append(append(src.options(), c.span.options()...), consumer.ReportLoss(!c.span.allowLoss && !c.span.acceptsTrimmedStart()),
 		consumer.Memory(c.memory), consumer.StorageRate(c.storageRate), consumer.ReuseBuffers()) // as consume has
 	switch topic, err := src.lookUp(ctx, c.wanted()); {
 	case err == nil:
@@ -70,7 +70,7 @@ func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
 	}
 	found, err := consumer.Check(ctx, src.reader, opts...)
 	if err != nil {
-		return err
+		return c.span.judge(err)
 	}
 	src.refineForFolder(ctx, found.Problems)
 	report := checkReport{OK: found.Err() == nil, Report: found}

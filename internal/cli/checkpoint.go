@@ -1,16 +1,17 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/remotereader"
@@ -18,11 +19,27 @@ import (
 
 // A checkpointFile is the ledger of --checkpoint.
 type checkpointFile struct {
-	path, label string
+	noLedger
+	path string
+	out  *output
 
-	latest, saved consumer.Plan
-	savedAt       time.Time
-	behind        bool // records were written that latest does not account for
+	// The file's label is subject, and then bounds if there are any. A run of a plan
+	// has none, and nor has a file whose label never had them.
+	subject, bounds string
+
+	saved   consumer.Plan
+	savedAt time.Time
+	failed  bool
+}
+
+// boundsSeparator cannot occur in a subject, whose only free text is a topic's name.
+const boundsSeparator = " with "
+
+func (f *checkpointFile) label() string {
+	if f.bounds == "" {
+		return f.subject
+	}
+	return f.subject + boundsSeparator + f.bounds
 }
 
 // open makes sure that the file can be replaced, and returns the ranges that it
@@ -43,20 +60,26 @@ func (f *checkpointFile) open(c *consumeFlags, shard []consumer.Range) (ranges [
 		return nil, false, errors.New("it is the same file as --plan, which it would overwrite")
 	}
 	plan, err := consumer.ReadPlan(f.path)
+	subject, bounds, _ := strings.Cut(plan.Label, boundsSeparator)
 	switch {
 	case err != nil:
 		return nil, false, err
 	case len(plan.Shards) > 1:
 		return nil, false, fmt.Errorf("%s is a plan of %d shards, not a checkpoint", f.path, len(plan.Shards))
-	case plan.Label != "" && plan.Label != f.label:
-		return nil, false, fmt.Errorf("%s is for %s, not %s", f.path, plan.Label, f.label)
+	case subject != "" && subject != f.subject:
+		return nil, false, fmt.Errorf("%s is for %s, not %s", f.path, subject, f.subject)
+	case bounds != "" && bounds != f.bounds:
+		return nil, false, fmt.Errorf("%s was made for other bounds, %s, and not %s: give those to resume it, or give this run a file of its own",
+			f.path, bounds, f.bounds)
+	case bounds == "" && !c.window().IsZero():
+		return nil, false, fmt.Errorf("%s was not made with --stamped: give this run a file of its own", f.path)
 	}
-	ranges = plan.Shards[0].Ranges
+	f.bounds, ranges = bounds, plan.Shards[0].Ranges
 	if c.plan != "" && !restOf(shard, ranges) {
-		return nil, false, fmt.Errorf("%s is not for %s of %s: its ranges are others", f.path, f.label, c.plan)
+		return nil, false, fmt.Errorf("%s is not for %s of %s: its ranges are others", f.path, f.subject, c.plan)
 	}
 	if w := wantedBy(ranges); c.plan == "" && (len(w) != 1 || w[0].topic != c.topic || c.partitions != nil && !slices.Equal(w[0].partitions, c.partitions)) {
-		return nil, false, fmt.Errorf("%s is not for %s: its ranges are others", f.path, f.label)
+		return nil, false, fmt.Errorf("%s is not for %s: its ranges are others", f.path, f.subject)
 	}
 	// A file that is mounted on its own, or immutable, cannot be replaced.
 	return ranges, true, plan.WriteFile(f.path)
@@ -71,40 +94,61 @@ func restOf(shard, rest []consumer.Range) bool {
 	return len(shard) == len(rest) && !slices.ContainsFunc(shard, func(whole consumer.Range) bool {
 		r, ok := byKey[partitionKey{whole.Topic, whole.Partition}]
 		otherID := whole.TopicID != r.TopicID && whole.TopicID != remotereader.UUID{} && r.TopicID != remotereader.UUID{}
-		return !ok || otherID || r.From < whole.From || whole.Until != nil && (r.Until == nil || *r.Until != *whole.Until)
+		otherWindow := !whole.Stamped.From.Equal(r.Stamped.From) || !whole.Stamped.Until.Equal(r.Stamped.Until)
+		return !ok || otherID || otherWindow || r.From < whole.From || whole.Until != nil && (r.Until == nil || *r.Until != *whole.Until)
 	})
 }
 
-func (f *checkpointFile) written(client *consumer.Client, fetches kgo.Fetches, held map[partitionKey]kgo.EpochOffset) error {
-	plan, ok := client.Checkpoint()
-	if f.behind = !ok && (f.behind || !fetches.Empty()); !ok {
+func (f *checkpointFile) update(client *consumer.Client, held positions) error {
+	if time.Since(f.savedAt) < saveEvery {
 		return nil
 	}
-	plan.Label = f.label
+	_, err := f.save(client, held)
+	return err
+}
+
+func (f *checkpointFile) finish(_ context.Context, client *consumer.Client, held positions) error {
+	if f.failed {
+		return nil // it has been reported, and the output has been cut back
+	}
+	known, err := f.save(client, held)
+	if !known && f.out.hasUnsaved() {
+		return errors.New("--checkpoint was not saved, since some partition's bounds were never found: the next run will repeat records")
+	}
+	return err
+}
+
+// save records how far the output has come. known is false if the client cannot
+// yet say.
+func (f *checkpointFile) save(client *consumer.Client, held positions) (known bool, err error) {
+	plan, known := client.Checkpoint()
+	if !known {
+		return false, nil
+	}
+	plan.Label = f.label()
+	back := f.out.unwritten()
+	maps.Copy(back, held)
 	for i, r := range plan.Shards[0].Ranges {
-		if at, ok := held[partitionKey{r.Topic, r.Partition}]; ok {
+		if at, ok := back[partitionKey{r.Topic, r.Partition}]; ok {
 			if r.From, r.LeaderEpoch = at.Offset, nil; at.Epoch >= 0 {
 				r.LeaderEpoch = &at.Epoch
 			}
 			plan.Shards[0].Ranges[i] = r
 		}
 	}
-	if f.latest = plan; time.Since(f.savedAt) < saveEvery {
-		return nil
+	if f.savedAt = time.Now(); reflect.DeepEqual(plan, f.saved) {
+		return true, nil
 	}
-	return f.settle(client)
+	if err := f.out.save(func() error { return plan.WriteFile(f.path) }); err != nil {
+		return true, f.fail(err)
+	}
+	f.saved = plan
+	return true, nil
 }
 
-func (f *checkpointFile) settle(*consumer.Client) error {
-	if f.behind {
-		return errors.New("--checkpoint was not saved, since some partition's bounds were never found: the next run will repeat records")
-	}
-	if reflect.DeepEqual(f.latest, f.saved) {
-		return nil
-	}
-	if err := f.latest.WriteFile(f.path); err != nil {
-		return fmt.Errorf("--checkpoint: %w", err)
-	}
-	f.saved, f.savedAt = f.latest, time.Now()
-	return nil
+// fail cuts the output back to what the file accounts for. A full disk can take the
+// last records and then have no room for the checkpoint that counts them.
+func (f *checkpointFile) fail(cause error) error {
+	f.failed = true
+	return fmt.Errorf("--checkpoint: %w", f.out.takeBackUnsaved(cause))
 }

@@ -30,6 +30,9 @@ func failed(err error) error {
 
 // Run runs the command until it is done or ctx ends, and returns its exit status.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	if messages := newSink(stderr); messages.isPipe {
+		stderr = messagePipe{ctx, messages}
+	}
 	root := &cobra.Command{
 		Use:           "ktier",
 		Short:         "Read Kafka topics, taking their tiered part straight from object storage",

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -42,7 +43,8 @@ type consumeFlags struct {
 	format               string
 	fallback             fallback.Policy
 	memory, storageRate  int64
-	allowLoss, skipHoles bool
+	skipHoles, abortOpen bool
+	trustPipe            bool
 	stallTimeout         time.Duration
 	checkPeriod          time.Duration
 	cpuProfile           string
@@ -65,7 +67,7 @@ exit status is 0 only if everything asked for was printed.`,
     --from 2026-01-02 --until 2026-01-03 --isolation read_committed --fallback off
 
   # What the bucket holds of a lost cluster, resuming if run again
-  ktier consume --no-broker --storage s3://bucket/tiered/ --topic orders --checkpoint orders.checkpoint`,
+  ktier consume --no-broker --storage s3://bucket/tiered/ --topic orders --checkpoint orders.checkpoint >> orders.txt`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -76,26 +78,32 @@ exit status is 0 only if everything asked for was printed.`,
 			if err != nil {
 				return fmt.Errorf("--format: %w", err)
 			}
-			return failed(c.run(cmd, &output{w: cmd.OutOrStdout(), format: format}))
+			out := &output{sink: newSink(cmd.OutOrStdout()), format: format}
+			if keeps := c.checkpoint != "" || c.group != ""; keeps && out.sink.isPipe && format != nil && !c.trustPipe {
+				return errors.New("standard output is a pipe or a socket, so --checkpoint and --group would count records that its reader " +
+					"may never keep: write to a file, or give --trust-pipe to accept that loss")
+			}
+			return failed(c.run(cmd, out))
 		},
 	}
 	c.sourceFlags.register(cmd)
-	c.span.register(cmd, "")
+	c.span.register(cmd)
 	f := cmd.Flags()
 	f.Var(parsed(&c.group, "name", "", nonEmpty), "group", "share the topic with a consumer group, whose commits win over --from")
 	f.DurationVar(&c.sessionTimeout, "session-timeout", 45*time.Second, "how long the group waits before it replaces a dead member")
 	f.Var(parsed(&c.plan, "file", "", nonEmpty), "plan", "read one shard of what 'ktier plan' printed")
 	f.IntVar(&c.shard, "shard", 0, "which shard of --plan, from 0")
-	f.Var(parsed(&c.checkpoint, "file", "", nonEmpty), "checkpoint", "keep progress in this file; if it exists, it wins over --from and --until")
+	f.Var(parsed(&c.checkpoint, "file", "", nonEmpty), "checkpoint", "keep progress in this file, and resume from it if it exists")
+	f.BoolVar(&c.trustPipe, "trust-pipe", false, "let --checkpoint or --group count what was written to a pipe or socket")
 	f.StringVar(&c.format, "format", defaultFormat, "json, none, or a franz-go `layout` such as '%p %o %k %v\\n'")
 	f.Lookup("format").DefValue = "" // which pflag would print with its backslash doubled
 	f.Lookup("format").Usage += " (default '" + defaultFormat + "')"
 	f.Var(parsed(&c.fallback, "policy", "auto", parseFallback), "fallback", "when storage fails, read through the brokers: auto, off, or at a rate such as 20MiB/s")
 	f.Var(parsed(&c.memory, "size", "256MiB", parseMemory), "memory", "the budget for data on its way; 256m and 256MB are 256,000,000 bytes")
 	f.Var(parsed(&c.storageRate, "rate", "", parseRate), "storage-rate", "read no faster than this from storage, as in 200MiB/s")
-	f.BoolVar(&c.allowLoss, "allow-loss", false, "go on, with a warning, past records that were deleted before they were read")
+	f.BoolVar(&c.abortOpen, "abort-undecided", false, "with --no-broker, treat a transaction that has no marker in the bucket as aborted")
 	f.BoolVar(&c.skipHoles, "skip-holes", false, "go on, with a warning, past offsets that the bucket lacks (--no-broker or --layout pinterest)")
-	f.DurationVar(&c.stallTimeout, "stall-timeout", 2*time.Minute, "fail when both storage and the broker have failed a partition for this long; 0 waits for ever")
+	f.DurationVar(&c.stallTimeout, "stall-timeout", 2*time.Minute, "fail when storage or the brokers have held a partition up for this long; 0 waits for ever")
 	f.DurationVar(&c.checkPeriod, "check-period", 10*time.Second, "how often leaders are asked for permission, the log's start and its end")
 	f.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile to this file")
 	f.Lookup("cpuprofile").Hidden = true
@@ -107,10 +115,11 @@ exit status is 0 only if everything asked for was printed.`,
 func (c *consumeFlags) validate(cmd *cobra.Command) error {
 	err := cmp.Or(
 		c.sourceFlags.validate(cmd),
-		c.span.validate(),
+		c.span.validate(cmd),
 		exclude(cmd, "group", "the group assigns the partitions and keeps the progress", "partitions", "plan", "checkpoint"),
 		exclude(cmd, "group", "a group needs brokers", "no-broker"),
-		exclude(cmd, "plan", "the plan says what to read", "partitions", "from", "until"),
+		exclude(cmd, "plan", "the plan says what to read", "partitions", "from", "until", "stamped"),
+		need(cmd, "no-broker", "abort-undecided"),
 		need(cmd, "plan", "shard"),
 		need(cmd, "topic", "topic-id"),
 		need(cmd, "group", "session-timeout"))
@@ -128,6 +137,7 @@ func (c *consumeFlags) validate(cmd *cobra.Command) error {
 	case c.sessionTimeout < time.Second:
 		return errors.New("--session-timeout is at least 1s")
 	}
+	c.allowLoss = c.allowLoss || c.skipHoles
 	if !given(cmd, "shard") {
 		c.shard = onlyShard
 	} else if c.shard < 0 {
@@ -153,15 +163,21 @@ func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 		return err
 	}
 	defer src.close()
-	j, err := c.chooseJob(ctx, src, log)
+	j, err := c.chooseJob(ctx, src, out, log)
 	if err != nil {
 		return err
 	}
-	client, err := consumer.NewClient(src.reader, append(c.options(src, log), j.opts...)...)
+	waits := newWaits(c, j, log)
+	connected, disconnect := context.WithCancel(context.Background())
+	defer disconnect()
+	client, err := consumer.NewClient(src.reader, append(append(c.options(src, log), j.opts...), kgo.WithHooks(waits), kgo.WithContext(connected))...)
 	if err != nil {
 		return err
 	}
-	defer client.CloseAllowingRebalance()
+	defer func() {
+		time.AfterFunc(brokerPatience, disconnect) // leaving the group must not wait for brokers that are gone
+		client.CloseAllowingRebalance()
+	}()
 	if j.grows {
 		client.AddConsumeTopics(c.topic)
 	}
@@ -172,9 +188,9 @@ func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 	showing, stopShowing := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		showProgress(showing, client, log, isTerminal(log.w) && (out.format == nil || !isTerminal(out.w)))
+		showProgress(showing, client, log, isTerminal(log.w) && (out.format == nil || !isTerminal(out.sink.w)))
 	})
-	l := loop{client: client, out: out, log: log, job: j, triage: newTriage(c, client, log)}
+	l := loop{client: client, out: out, log: log, job: j, waits: waits, triage: newTriage(c, client, log)}
 	err = l.run(ctx)
 	stopShowing()
 	wg.Wait()
@@ -182,6 +198,9 @@ func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 	log.drain(0)
 	stats := client.Stats()
 	summarize(log, stats, time.Since(began))
+	if out.dropped > 0 {
+		log.printf("  read, but left for another run or member to print: %s records", humanize.Comma(out.dropped))
+	}
 	if !j.resumed {
 		c.explain(log)
 		if c.noBroker && c.until.kind != atOffset {
@@ -196,12 +215,15 @@ func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 
 func (c *consumeFlags) options(src *source, log *console) []kgo.Opt {
 	opts := append(src.options(),
-		consumer.ReuseBuffers(), consumer.Memory(c.memory), consumer.Fallback(c.fallback),
+		consumer.ReuseBuffers(), consumer.ReportLoss(true), consumer.Memory(c.memory), consumer.Fallback(c.fallback),
 		consumer.StorageRate(c.storageRate), consumer.CheckPeriod(c.checkPeriod),
 		consumer.OnSwitch(func(s consumer.Switch) { announce(log, s) }),
 		kgo.MetadataMaxAge(newPartitionsEvery), kgo.FetchMaxPartitionBytes(partitionFetchBytes))
 	if !c.noBroker {
 		opts = append(opts, kgo.WithHooks(dialWatcher{log}))
+	}
+	if c.abortOpen {
+		opts = append(opts, consumer.AbortUndecided())
 	}
 	if c.skipHoles {
 		opts = append(opts, consumer.SkipHoles())

@@ -21,25 +21,39 @@ type job struct {
 	bounded bool
 	grows   bool // it also reads partitions that are added to the topic
 	resumed bool // from a checkpoint
+	shrinks bool // its bounds must be checked before anything is printed
 }
 
-func (c *consumeFlags) chooseJob(ctx context.Context, src *source, log *console) (j job, err error) {
+func (c *consumeFlags) chooseJob(ctx context.Context, src *source, out *output, log *console) (j job, err error) {
 	j.ledger = noLedger{}
 	var ranges []consumer.Range
 	if c.plan != "" {
 		if ranges, err = c.readShard(); err != nil {
 			return j, err
 		}
+		if err := c.adoptIsolation(ranges, c.plan); err != nil {
+			return j, err
+		}
 	}
 	if c.checkpoint != "" {
-		file := &checkpointFile{path: c.checkpoint, label: c.label()}
+		file := &checkpointFile{path: c.checkpoint, subject: c.subject(), out: out}
+		if c.plan == "" {
+			file.bounds = c.span.canonical(c.noBroker)
+		}
 		saved, exists, err := file.open(c, ranges)
 		if err != nil {
 			return j, fmt.Errorf("--checkpoint: %w", err)
 		}
 		if j.ledger, j.resumed = file, exists; exists {
+			if err := c.adoptIsolation(saved, c.checkpoint); err != nil {
+				return j, err
+			}
 			ranges = saved
-			log.printf("resuming from %s", c.checkpoint)
+			if slices.ContainsFunc(saved, func(r consumer.Range) bool { return r.Until == nil || r.From < *r.Until }) {
+				log.printf("resuming from %s", c.checkpoint)
+			} else {
+				log.printf("resuming from %s, whose run has finished: delete it to read again", c.checkpoint)
+			}
 		}
 	}
 	if c.plan != "" || j.resumed {
@@ -53,17 +67,17 @@ func (c *consumeFlags) chooseJob(ctx context.Context, src *source, log *console)
 	if !c.noBroker {
 		c.doubt(log, topic.end)
 	}
-	if j.bounded = c.noBroker || c.until.kind != unset; c.until.kind != unset {
-		j.opts = append(j.opts, consumer.Until(c.until.offset()))
-	}
+	j.bounded = c.noBroker || c.until.kind != unset || !c.window().IsZero()
+	j.opts, j.shrinks = c.span.options(), c.mayShrink()
 	if c.from.kind == atOffset {
-		// Outside the log, this goes to the nearest end. The default is the start.
+		// Past the end of the log, this goes to the end. The default is the start.
 		j.opts = append(j.opts, kgo.ConsumeResetOffset(c.from.offset()))
 	}
 	if c.group != "" {
-		j.ledger = groupLedger{}
+		group := newGroupLedger(c, out, log)
+		j.ledger = group
 		j.opts = append(j.opts, kgo.ConsumeTopics(c.topic), kgo.ConsumeStartOffset(c.from.offset()))
-		j.opts = append(j.opts, groupOptions(c.group, c.sessionTimeout, log)...)
+		j.opts = append(j.opts, group.options()...)
 		return j, nil
 	}
 	// Whatever --from says, a partition that is added later is read whole.
@@ -87,6 +101,20 @@ func (c *consumeFlags) takeRanges(ctx context.Context, src *source, j *job, rang
 	j.opts = []kgo.Opt{consumer.ConsumeRanges(ranges...)}
 	j.bounded = c.noBroker || !slices.ContainsFunc(ranges, func(r consumer.Range) bool { return r.Until == nil })
 	j.grows = !j.bounded && c.plan == "" && c.partitions == nil
+	return nil
+}
+
+// adoptIsolation takes the isolation level that a file's ranges record, if they do.
+func (c *consumeFlags) adoptIsolation(ranges []consumer.Range, file string) error {
+	for _, r := range ranges {
+		switch {
+		case r.Isolation == "":
+		case c.isolationGiven && r.Isolation != c.isolation:
+			return fmt.Errorf("%s was made for --isolation %s, and cannot be read at %s", file, r.Isolation, c.isolation)
+		default:
+			c.isolation, c.isolationGiven = r.Isolation, true
+		}
+	}
 	return nil
 }
 
@@ -124,9 +152,9 @@ func (c *consumeFlags) readShard() ([]consumer.Range, error) {
 	return ranges, nil
 }
 
-// label names what the flags ask for. It is stored in checkpoints, so its
-// wording must not change.
-func (c *consumeFlags) label() string {
+// subject names the partitions that the flags ask for. It is stored in checkpoints,
+// so its wording must not change.
+func (c *consumeFlags) subject() string {
 	switch {
 	case c.plan != "":
 		return fmt.Sprintf("shard %d", max(c.shard, 0))

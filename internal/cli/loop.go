@@ -7,12 +7,20 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/ktier/ktier/consumer"
 )
 
-// pollPatience is how long a poll waits before the loop looks at stalls and saves
-// its progress.
-const pollPatience = 200 * time.Millisecond
+const (
+	// stepPeriod is how long the loop polls, or writes, before it looks at signals,
+	// stalls, rebalances and its progress.
+	stepPeriod = 200 * time.Millisecond
+
+	// StopPatience is how long the last save of progress is tried after a signal. It
+	// covers the election of a group's coordinator, and fits Kubernetes's 30 seconds.
+	StopPatience = 22 * time.Second
+)
 
 var (
 	errInterrupted = errors.New("interrupted before the end")
@@ -25,7 +33,11 @@ type loop struct {
 	out    *output
 	log    *console
 	triage *triage
+	waits  *waits
 	job
+
+	fetches kgo.Fetches // being printed
+	done    bool        // no poll is to follow them
 }
 
 func (l *loop) run(ctx context.Context) error {
@@ -33,45 +45,115 @@ func (l *loop) run(ctx context.Context) error {
 	for err == nil {
 		err = l.step(ctx)
 	}
-	stopped := errors.Is(err, errInterrupted) || errors.Is(err, errPipeClosed)
+	stopped := err == errInterrupted || err == errPipeClosed //nolint:errorlint // not if a failure is joined to it
 	if errors.Is(err, consumer.ErrDone) || stopped && !l.bounded {
 		err = nil
 	}
-	return errors.Join(append(l.triage.failures, err, l.ledger.settle(l.client))...)
+	if l.shrinks || l.triage.refused { // a checkpoint would hold the next run to these bounds
+		return errors.Join(append(l.triage.failures, err)...)
+	}
+	saving, cancel := l.lastSaveContext(ctx)
+	defer cancel()
+	err = errors.Join(append(l.triage.failures, err, l.ledger.finish(saving, l.client, l.triage.held))...)
+	l.out.drop()
+	return err
 }
 
-// step handles one poll. It returns ErrDone if there is no more to be had, in
-// which case the triage may hold failures.
-func (l *loop) step(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return errInterrupted
+// lastSaveContext gives the last save of progress --stall-timeout, unless the run
+// has already waited that long or is told to stop.
+func (l *loop) lastSaveContext(run context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.Background())
+	context.AfterFunc(run, func() { time.AfterFunc(StopPatience, cancel) })
+	if timeout := l.triage.stallTimeout; l.triage.stalled {
+		time.AfterFunc(brokerPatience, cancel)
+	} else if timeout > 0 {
+		time.AfterFunc(max(timeout, StopPatience), cancel)
 	}
-	wait, cancel := context.WithTimeout(ctx, pollPatience)
-	defer cancel()
-	fetches := l.client.PollFetches(wait)
-	defer l.client.AllowRebalance()
-	defer l.client.Release(fetches)
+	return ctx, cancel
+}
 
-	done := false
-	fetches.EachError(func(topic string, partition int32, err error) {
+// step polls or writes for a moment. It returns ErrDone if there is no more to be
+// had, in which case the triage may hold failures.
+func (l *loop) step(ctx context.Context) error {
+	switch {
+	case l.done && l.out.idle():
+		return consumer.ErrDone
+	case ctx.Err() != nil:
+		return errInterrupted
+	case l.shrinks:
+		return l.checkBounds(ctx)
+	case !l.out.idle():
+		return l.write(ctx)
+	}
+	if l.poll(ctx); l.triage.refused {
+		return consumer.ErrDone
+	}
+	return l.ledger.update(l.client, l.triage.held)
+}
+
+// checkBounds keeps the run from printing anything until its bounds are known to
+// give what was asked for.
+func (l *loop) checkBounds(ctx context.Context) error {
+	wait, cancel := context.WithTimeout(ctx, stepPeriod)
+	defer cancel()
+	err := l.client.CheckBounds(wait)
+	if err != nil && err == wait.Err() { //nolint:errorlint // it is returned bare
+		l.lookAround()
+		return nil
+	}
+	err = l.triage.span.judge(err)
+	l.shrinks = err != nil
+	return err
+}
+
+func (l *loop) poll(ctx context.Context) {
+	l.out.take(nil)
+	l.client.Release(l.fetches)
+	l.client.AllowRebalance()
+	l.ledger.wantsPollBack() // any rebalance that was waiting has just been allowed
+
+	wait, cancel := context.WithTimeout(ctx, stepPeriod)
+	defer cancel()
+	l.fetches = l.client.PollFetches(wait)
+	l.fetches.EachError(func(topic string, partition int32, err error) {
 		switch {
 		case errors.Is(err, consumer.ErrDone):
-			done = true
+			l.done = true
 		case err != wait.Err(): //nolint:errorlint // a poll returns it bare, and a failure may wrap another
 			l.triage.sort(partitionKey{topic, partition}, err)
 		}
 	})
-	done = l.triage.givesUp() || done
+	l.out.take(l.fetches)
+	l.lookAround()
+}
 
+// lookAround ends a run that has failed or stalled, and says what any other is
+// waiting for. Stats takes time with many partitions, so a busy run does it seldom.
+func (l *loop) lookAround() {
+	if l.waits.due() {
+		stats := l.client.Stats()
+		l.triage.watch(stats, l.waits.silentBrokers(stats))
+		l.waits.report(stats)
+	}
+	l.done = l.done || l.triage.givesUp
+}
+
+func (l *loop) write(ctx context.Context) error {
 	began := time.Now()
-	if err := l.out.print(fetches); errors.Is(err, syscall.EPIPE) {
-		return errPipeClosed
+	err := l.out.write(ctx, stepPeriod)
+	if errors.Is(err, syscall.EPIPE) {
+		err = errPipeClosed
 	} else if err != nil {
-		return fmt.Errorf("writing the records: %w", err)
+		err = fmt.Errorf("writing the records: %w", err)
+	}
+	if saveErr := l.ledger.update(l.client, l.triage.held); saveErr != nil {
+		err = errors.Join(err, saveErr)
 	}
 	l.triage.excuse(time.Since(began))
-	if err := l.ledger.written(l.client, fetches, l.triage.held); err != nil || !done {
-		return err
+	if err == nil && !l.out.idle() && l.ledger.wantsPollBack() {
+		l.client.SetOffsets(l.out.unwritten().byTopic())
+		l.out.drop()
+		l.client.AllowRebalance()
 	}
-	return consumer.ErrDone
+	return err
 }

@@ -1,72 +1,206 @@
 package cli
 
 import (
+	"context"
 	"errors"
-	"io"
-	"strings"
+	"fmt"
+	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 const (
-	defaultFormat = `%v\n`
-
 	// outputBuffer is small enough to stay in a core's cache.
 	outputBuffer = 128 << 10
+
+	// recordPatience is how much longer a write goes on to finish a record that a
+	// pipe has taken only part of.
+	recordPatience = 2 * time.Second
 )
 
-// A format appends one record to a buffer. It is nil to print nothing.
-type format func(b []byte, p *kgo.FetchPartition, r *kgo.Record) []byte
+// positions gives a place in each of some partitions.
+type positions map[partitionKey]kgo.EpochOffset
 
-func parseFormat(text string) (format, error) {
-	switch word := strings.ToLower(strings.TrimSpace(text)); {
-	case word == "none":
-		return nil, nil
-	case word == "json":
-		return func(b []byte, _ *kgo.FetchPartition, r *kgo.Record) []byte { return appendJSON(b, r) }, nil
-	case text == defaultFormat:
-		return func(b []byte, _ *kgo.FetchPartition, r *kgo.Record) []byte {
-			return append(append(b, r.Value...), '\n')
-		}, nil
-	case !strings.Contains(text, "%"):
-		return nil, errors.New(`want json, none, or a layout such as '%p %o %v\n'`)
+func (ps positions) byTopic() map[string]map[int32]kgo.EpochOffset {
+	nested := make(map[string]map[int32]kgo.EpochOffset)
+	for key, at := range ps {
+		if nested[key.topic] == nil {
+			nested[key.topic] = make(map[int32]kgo.EpochOffset)
+		}
+		nested[key.topic][key.partition] = at
 	}
-	formatter, err := kgo.NewRecordFormatter(text)
-	if err != nil {
-		return nil, err
-	}
-	return formatter.AppendPartitionRecord, nil
+	return nested
 }
 
-// An output prints records. Each write ends at the end of one.
+// An output prints one poll's records at the pace of its sink, and knows at any
+// moment which of them have been written whole.
 type output struct {
-	w      io.Writer
+	sink   *sink
 	format format
-	buf    []byte
+
+	// The poll's records are numbered through all its partitions. The first
+	// written of them are in the sink.
+	poll           []kgo.FetchTopicPartition
+	total, written int
+
+	// The next record to be formatted is poll[part].Records[record].
+	part, record int
+
+	// buf holds formatted records, which end at ends. The sink has taken buf[:sent],
+	// in which the first whole of them lie.
+	buf         []byte
+	ends        []int
+	sent, whole int
+	orphan      bool // buf holds only the end of a record from an earlier poll
+
+	dropped int64 // records that were polled and never printed
 }
 
-// print returns once all of a poll's records have been written.
-func (o *output) print(fetches kgo.Fetches) (err error) {
-	if o.format == nil {
-		return nil
-	}
+// idle reports whether nothing is left to write.
+func (o *output) idle() bool { return o.written == o.total && o.sent == len(o.buf) }
+
+// take starts on a poll. The output must be idle.
+func (o *output) take(fetches kgo.Fetches) {
+	o.poll, o.total, o.written, o.part, o.record = o.poll[:0], 0, 0, 0, 0
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-		for i := 0; i < len(p.Records) && err == nil; i++ {
-			if o.buf = o.format(o.buf, &p.FetchPartition, p.Records[i]); len(o.buf) >= outputBuffer {
-				err = o.flush()
-			}
+		if len(p.Records) > 0 {
+			o.poll, o.total = append(o.poll, p), o.total+len(p.Records)
 		}
 	})
-	if err != nil {
-		return err
+	if o.format == nil {
+		o.written = o.total
 	}
-	return o.flush()
 }
 
-func (o *output) flush() (err error) {
-	if len(o.buf) > 0 {
-		_, err = o.w.Write(o.buf)
+// write prints records for about so long, or until ctx ends or none is left.
+func (o *output) write(ctx context.Context, period time.Duration) error {
+	deadline := time.Now().Add(period)
+	for !o.idle() {
+		now := time.Now()
+		if ctx.Err() != nil && now.Before(deadline) {
+			deadline = now
+		}
+		if late := now.Sub(deadline); late >= recordPatience || late >= 0 && o.torn() == 0 {
+			return nil
+		}
+		if o.sent == len(o.buf) {
+			o.fill()
+		}
+		if err := o.send(); err != nil {
+			return errors.Join(err, o.sink.cut(int64(o.torn())))
+		}
 	}
-	o.buf = o.buf[:0]
+	return nil
+}
+
+// fill formats the next records into the empty buffer.
+func (o *output) fill() {
+	buf, ends := o.buf[:0], o.ends[:0]
+	for o.part < len(o.poll) && len(buf) < outputBuffer {
+		p := &o.poll[o.part].FetchPartition
+		buf = o.format(buf, p, p.Records[o.record])
+		ends = append(ends, len(buf))
+		if o.record++; o.record == len(p.Records) {
+			o.part, o.record = o.part+1, 0
+		}
+	}
+	o.buf, o.ends, o.sent, o.whole, o.orphan = buf, ends, 0, 0, false
+}
+
+// send makes one write, of as many whole records as the sink has room for.
+func (o *output) send() error {
+	end := o.sent + min(o.sink.room(), len(o.buf)-o.sent)
+	if fit, _ := slices.BinarySearch(o.ends, end+1); fit > o.whole {
+		end = o.ends[fit-1]
+	}
+	n, err := o.sink.write(o.buf[o.sent:end])
+	o.sent += n
+	whole, _ := slices.BinarySearch(o.ends, o.sent+1)
+	if !o.orphan {
+		o.written += whole - o.whole
+	}
+	o.whole = whole
 	return err
+}
+
+// torn returns how many bytes of an unfinished record the sink has taken.
+func (o *output) torn() int {
+	if o.whole == 0 {
+		return o.sent
+	}
+	return o.sent - o.ends[o.whole-1]
+}
+
+// drop gives up the records that have not been written. One that the sink has
+// taken part of is still finished, though it does not count as written.
+func (o *output) drop() {
+	if o.orphan = o.torn() > 0; o.orphan {
+		o.ends = o.ends[:o.whole+1]
+		o.buf = o.buf[:o.ends[o.whole]]
+	} else {
+		o.buf, o.ends, o.sent, o.whole = o.buf[:0], o.ends[:0], 0, 0
+	}
+	o.dropped += int64(o.total - o.written)
+	o.take(nil)
+}
+
+// eachPartition calls fn with each partition's records, and how many are written.
+func (o *output) eachPartition(fn func(key partitionKey, records []*kgo.Record, written int)) {
+	left := o.written
+	for _, p := range o.poll {
+		n := min(left, len(p.Records))
+		fn(partitionKey{p.Topic, p.Partition}, p.Records, n)
+		left -= n
+	}
+}
+
+// reached returns the place after the last written record, in each partition of the
+// poll that has one.
+func (o *output) reached() positions {
+	after := make(positions)
+	o.eachPartition(func(key partitionKey, records []*kgo.Record, written int) {
+		if written > 0 {
+			after[key] = kgo.EpochOffset{Epoch: records[written-1].LeaderEpoch, Offset: records[written-1].Offset + 1}
+		}
+	})
+	return after
+}
+
+// unwritten returns the first record that is not written, in each partition of the
+// poll that has one.
+func (o *output) unwritten() positions {
+	first := make(positions)
+	o.eachPartition(func(key partitionKey, records []*kgo.Record, written int) {
+		if written < len(records) {
+			first[key] = kgo.EpochOffset{Epoch: records[written].LeaderEpoch, Offset: records[written].Offset}
+		}
+	})
+	return first
+}
+
+// save makes what has been written durable, and only then calls record to count it.
+func (o *output) save(record func() error) error {
+	if err := o.sink.sync(); err != nil {
+		return fmt.Errorf("syncing the output: %w", err)
+	}
+	if err := record(); err != nil {
+		return err
+	}
+	o.sink.unsaved = 0
+	return nil
+}
+
+func (o *output) hasUnsaved() bool { return o.sink.unsaved > 0 }
+
+// takeBackUnsaved removes from a file what was written since the last save, so that
+// the next run repeats nothing. It returns cause, with what became of those records.
+func (o *output) takeBackUnsaved(cause error) error {
+	if !o.hasUnsaved() {
+		return cause
+	}
+	if o.sink.file == nil || o.sink.cut(o.sink.unsaved) != nil {
+		return fmt.Errorf("%w; the next run will repeat some records", cause)
+	}
+	return fmt.Errorf("%w; the output was cut back to the progress that was last saved", cause)
 }

@@ -3,8 +3,11 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
 )
@@ -29,7 +32,7 @@ the topic as it is now, exactly once. There can be more shards than partitions.`
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			switch err := cmp.Or(p.sourceFlags.validate(cmd), p.span.validate()); {
+			switch err := cmp.Or(p.sourceFlags.validate(cmd), p.span.validate(cmd)); {
 			case err != nil:
 				return err
 			case p.topic == "":
@@ -41,7 +44,7 @@ the topic as it is now, exactly once. There can be more shards than partitions.`
 		},
 	}
 	p.sourceFlags.register(cmd)
-	p.span.register(cmd, "end")
+	p.span.register(cmd)
 	cmd.Flags().IntVar(&p.shards, "shards", 0, "how many parts to make")
 	return cmd
 }
@@ -62,10 +65,16 @@ func (p *planFlags) run(cmd *cobra.Command) error {
 	} else {
 		p.doubt(log, topic.end)
 	}
-	plan, err := consumer.NewPlan(ctx, src.reader, p.shards,
-		append(src.options(), pin(p.topic, topic.partitions, p.from), consumer.Until(p.until.offset()))...)
+	opts := slices.Concat(src.options(), p.span.options(), []kgo.Opt{pin(p.topic, topic.partitions, p.from)})
+	plan, err := consumer.NewPlan(ctx, src.reader, p.shards, append(opts, consumer.ReportLoss(!p.acceptsTrimmedStart()))...)
+	if err != nil && p.judge(err) == nil {
+		for loss := range strings.Lines(err.Error()) { // one for each partition
+			log.printf("warning: %s", strings.TrimSpace(loss))
+		}
+		plan, err = consumer.NewPlan(ctx, src.reader, p.shards, append(opts, consumer.ReportLoss(false))...)
+	}
 	if err != nil {
-		return err
+		return p.judge(err)
 	}
 	if err := printJSON(cmd, plan); err != nil {
 		return err

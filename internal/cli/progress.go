@@ -34,7 +34,7 @@ func delivered(s consumer.Stats) consumer.Delivered {
 
 func sampleOf(s consumer.Stats, at time.Time) sample {
 	all, k := delivered(s), s.Skipped
-	return sample{at, all.Records + k.Aborted + k.Control + k.Compacted + k.ByBroker + k.Lost, all.Bytes}
+	return sample{at, all.Records + k.Aborted + k.Control + k.Compacted + k.ByBroker + k.Lost + k.OutsideWindow, all.Bytes}
 }
 
 // showProgress keeps a bar up to date, or else prints a line now and then if

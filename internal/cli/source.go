@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -36,6 +37,8 @@ type sourceFlags struct {
 	topicID    remotereader.UUID
 	partitions []int32 // rising; nil for all
 	isolation  string
+
+	isolationGiven bool
 }
 
 func (s *sourceFlags) register(cmd *cobra.Command) {
@@ -65,6 +68,7 @@ func (s *sourceFlags) parseTopic(text string) (string, error) {
 
 // validate leaves it to the subcommand to require a topic.
 func (s *sourceFlags) validate(cmd *cobra.Command) error {
+	s.isolationGiven = given(cmd, "isolation")
 	slices.Sort(s.partitions)
 	s.partitions = slices.Compact(s.partitions)
 	switch {
@@ -139,7 +143,8 @@ func (s *source) close() { s.store.Close() }
 
 // options are those of a consumer, apart from what it consumes.
 func (s *source) options() []kgo.Opt {
-	opts := slices.Clone(s.connection)
+	// The command prints its own warnings, so the library must not turn to slog.
+	opts := append(slices.Clone(s.connection), kgo.WithLogger(kgo.BasicLogger(io.Discard, kgo.LogLevelNone, nil)))
 	if s.isolation == "read_committed" {
 		opts = append(opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}

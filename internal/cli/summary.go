@@ -49,7 +49,7 @@ func summarize(log *console, s consumer.Stats, took time.Duration) {
 	counts("switches to fallback", fallbacks)
 	counts("offsets skipped", map[string]int64{
 		"aborted": s.Skipped.Aborted, "control": s.Skipped.Control, "compacted": s.Skipped.Compacted,
-		"aborted or compacted on a broker": s.Skipped.ByBroker, "lost": s.Skipped.Lost,
+		"aborted or compacted on a broker": s.Skipped.ByBroker, "lost": s.Skipped.Lost, "outside --stamped": s.Skipped.OutsideWindow,
 	})
 	log.printf("  storage requests: %s (%d retries, %d races), %s downloaded", humanize.Comma(s.Requests), s.Retries, s.Races, size(s.Downloaded))
 	counts("partitions located", locators)

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 
@@ -10,40 +11,46 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/remotereader"
 )
 
 // A triage sorts the errors of polls into warnings and failures.
 type triage struct {
 	client *consumer.Client
 	log    *console
+	span   *span
 
-	allowLoss    bool
 	noBroker     bool // so a failure stops only its own partition
 	stallTimeout time.Duration
 
 	failures []error
-	fatal    bool
+	givesUp  bool // the run must end on them
+	stalled  bool // one of them is a stall
+	refused  bool // one of them is that the bounds give less than was asked for
 	stopped  map[partitionKey]bool
 	stalls   map[partitionKey]stall
 
 	// held has the start of each loss that was a failure. The client has moved
 	// past it, but a resumed run must meet it again.
-	held map[partitionKey]kgo.EpochOffset
+	held positions
 }
 
-// A stall is a partition that neither storage nor its broker can serve.
+// A stall is a partition that cannot go on from an offset, for a reason that may pass.
 type stall struct {
-	since time.Time
-	err   *consumer.StorageError
+	since  time.Time
+	offset int64
+	err    error
+	silent bool // the reason is a leader that does not answer
 }
 
 func newTriage(c *consumeFlags, client *consumer.Client, log *console) *triage {
 	return &triage{
-		client: client, log: log,
-		allowLoss: c.allowLoss || c.skipHoles, noBroker: c.noBroker, stallTimeout: c.stallTimeout,
-		stopped: make(map[partitionKey]bool), stalls: make(map[partitionKey]stall), held: make(map[partitionKey]kgo.EpochOffset),
+		client: client, log: log, span: &c.span,
+		noBroker: c.noBroker, stallTimeout: c.stallTimeout,
+		stopped: make(map[partitionKey]bool), stalls: make(map[partitionKey]stall), held: make(positions),
 	}
 }
 
@@ -51,21 +58,26 @@ func (t *triage) sort(key partitionKey, err error) {
 	storage, isStorage := errors.AsType[*consumer.StorageError](err)
 	lost, isLost := errors.AsType[*consumer.LostError](err)
 	truncated, isTruncated := errors.AsType[*kgo.ErrDataLoss](err)
+	_, isUntil := errors.AsType[*consumer.UntilError](err)
 	_, isSession := errors.AsType[*kgo.ErrGroupSession](err)
 	_, isHole := errors.AsType[*locate.HoleError](err)
 	switch {
 	case isStorage && storage.BrokerErr != nil:
-		s, known := t.stalls[key]
-		if !known || s.err.Offset != storage.Offset {
-			s.since = time.Now()
-		}
-		t.stalls[key] = stall{s.since, storage}
+		t.noteStall(key, stall{offset: storage.Offset, err: err})
 		t.log.notify("failures of both storage and a broker", "warning: "+err.Error())
+	case isStorage && mayPass(storage):
+		t.noteStall(key, stall{offset: storage.Offset, err: err})
+		t.log.notify("failures of storage", "warning: waiting for storage: "+err.Error())
+	case isStorage && storage.Reason == fallback.Undecided && t.noBroker:
+		t.fail(key, fmt.Errorf("%w; --abort-undecided treats such transactions as aborted", err))
 	case isHole:
 		t.fail(key, fmt.Errorf("%w; --skip-holes goes past a hole", err))
 	case isStorage:
 		t.fail(key, err)
-	case (isLost || isTruncated) && t.allowLoss:
+	case isLost && lost.AtStart && t.span.acceptsTrimmedStart():
+	case (isUntil || isLost && lost.AtStart) && t.span.judge(err) != nil:
+		t.failures, t.givesUp, t.refused = append(t.failures, t.span.judge(err)), true, true
+	case (isLost || isTruncated) && t.span.allowLoss:
 		t.log.printf("warning: %v", err) // never collapsed: it is the only record of the range
 	case isLost:
 		t.held[key] = kgo.EpochOffset{Epoch: -1, Offset: lost.From}
@@ -73,6 +85,9 @@ func (t *triage) sort(key partitionKey, err error) {
 	case isTruncated:
 		t.held[key] = kgo.EpochOffset{Epoch: truncated.ConsumedToEpoch, Offset: truncated.ConsumedTo}
 		t.fail(key, fmt.Errorf("%w; --allow-loss goes on from there", err))
+	case key.partition < 0 && (errors.Is(err, remotereader.ErrUnavailable) || errors.Is(err, remotereader.ErrThrottled)):
+		t.noteStall(wholeCluster, stall{offset: -1, err: err}) // the topic's partitions could not be listed
+		t.log.notify("failures of storage", "warning: waiting for storage: "+err.Error())
 	case isSession && passesInGroup(err):
 		t.log.notify("group errors", "warning: "+err.Error())
 	case key.topic != "" && key.partition >= 0:
@@ -80,6 +95,19 @@ func (t *triage) sort(key partitionKey, err error) {
 	default:
 		t.fail(key, err)
 	}
+}
+
+// mayPass reports whether time alone can cure a failure of storage. Locating a
+// segment and deciding a transaction also fail while a leader is away.
+func mayPass(failure *consumer.StorageError) bool {
+	switch failure.Reason {
+	case fallback.Unavailable, fallback.Throttled:
+		return true
+	case fallback.Unlocated, fallback.Undecided:
+		_, network := errors.AsType[net.Error](failure)
+		return network || kerr.IsRetriable(failure) || kgo.IsRetryableBrokerErr(failure)
+	}
+	return false
 }
 
 // passesInGroup reports whether rejoining, or time, can cure a group's error.
@@ -95,38 +123,57 @@ func (t *triage) fail(key partitionKey, err error) {
 	}
 	t.stopped[key], t.failures = true, append(t.failures, err)
 	if !t.noBroker || key.partition < 0 {
-		t.fatal = true
+		t.givesUp = true
 		return
 	}
 	t.client.PauseFetchPartitions(map[string][]int32{key.topic: {key.partition}})
 	t.log.notify("partitions have stopped", fmt.Sprintf("warning: %s-%d has stopped, and any others go on: %v", key.topic, key.partition, err))
 }
 
-// givesUp reports whether the run must end on its failures.
-func (t *triage) givesUp() bool {
-	if t.fatal || len(t.failures) == 0 && len(t.stalls) == 0 {
-		return t.fatal
+// noteStall starts a stall's clock, or keeps it running if nothing has moved.
+func (t *triage) noteStall(key partitionKey, s stall) {
+	s.since = time.Now()
+	if known, ok := t.stalls[key]; ok && known.offset >= s.offset {
+		s.since = known.since
 	}
-	stalls, working := make(map[partitionKey]stall), false
-	for _, p := range t.client.Stats().Partitions {
-		key := partitionKey{p.Topic, p.Partition}
-		working = working || !t.stopped[key] && (p.Position < 0 || p.Position < p.End)
-		if s, ok := t.stalls[key]; ok && p.Position <= s.err.Offset {
-			if stalls[key] = s; t.stallTimeout > 0 && time.Since(s.since) >= t.stallTimeout {
-				t.fail(key, fmt.Errorf("no progress for %v (--stall-timeout): %w", t.stallTimeout, s.err))
-			}
-		}
-	}
-	t.stalls = stalls
-	return t.fatal || len(t.failures) > 0 && !working
+	t.stalls[key] = s
 }
 
-// excuse keeps a long wait for standard output from counting as a stall.
-func (t *triage) excuse(wait time.Duration) {
-	if wait < time.Second {
-		return
+// watch fails the partitions that have stalled for too long, and gives up once only
+// failed ones are left. silent has those whose leader does not answer.
+func (t *triage) watch(stats consumer.Stats, silent map[partitionKey]error) {
+	at, working := map[partitionKey]int64{wholeCluster: -1}, false
+	if len(stats.Partitions) > 0 {
+		at[wholeCluster] = 0 // the partitions have been listed
+	}
+	for _, p := range stats.Partitions {
+		if key := (partitionKey{p.Topic, p.Partition}); unfinished(p) {
+			at[key], working = p.Position, working || !t.stopped[key]
+		}
 	}
 	for key, s := range t.stalls {
-		t.stalls[key] = stall{s.since.Add(wait), s.err}
+		if offset, open := at[key]; !open || offset > s.offset || s.silent && silent[key] == nil {
+			delete(t.stalls, key)
+		}
+	}
+	for key, err := range silent {
+		if _, known := t.stalls[key]; !known {
+			t.noteStall(key, stall{offset: at[key], err: err, silent: true})
+		}
+	}
+	for key, s := range t.stalls {
+		if t.stallTimeout > 0 && time.Since(s.since) >= t.stallTimeout && !t.givesUp {
+			t.stalled = true
+			t.fail(key, fmt.Errorf("no progress for %v (--stall-timeout): %w", t.stallTimeout, s.err))
+		}
+	}
+	t.givesUp = t.givesUp || len(t.failures) > 0 && !working
+}
+
+// excuse keeps time spent on standard output from counting as a stall.
+func (t *triage) excuse(wait time.Duration) {
+	for key, s := range t.stalls {
+		s.since = s.since.Add(wait)
+		t.stalls[key] = s
 	}
 }
