@@ -18,9 +18,6 @@ func (c *Client) Checkpoint() (plan Plan, ok bool) {
 	ranges := []Range{}
 	for _, p := range c.sortedPartitions() {
 		pos := p.pos
-		if p.yielding {
-			pos = p.delivered // Records has yet to yield the rest of its poll
-		}
 		r := Range{Topic: p.key.Topic, Partition: p.key.Partition, From: pos.Offset}
 		switch {
 		case p.startLoss() != nil:

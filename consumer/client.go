@@ -157,12 +157,11 @@ func (c *Client) connect(opts []kgo.Opt, build func(...kgo.Opt) (*kgo.Client, er
 
 // begin starts consuming.
 func (c *Client) begin() {
-	c.wg.Go(c.keepHouse)
-	switch {
-	case c.discovery != nil:
+	c.wg.Go(c.runPeriodicChecks)
+	if c.member != nil {
+		c.member.begin()
+	} else {
 		c.discovery.begin()
-	case c.cfg.until != nil:
-		c.wg.Go(c.member.watchForDone)
 	}
 }
 

@@ -2,12 +2,12 @@ package consumer
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/internal/leader"
 )
 
 type commitFunc = func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error)
@@ -21,32 +21,26 @@ func (c *Client) commitCallback() commitFunc {
 	return callback
 }
 
-// committable returns the group partitions that are ours to commit, which those
-// being revoked still are. The caller holds c.mu, as for the next two.
-func (c *Client) committable() []*partition {
-	if c.member == nil {
-		return nil
-	}
-	return slices.AppendSeq(slices.Clone(c.member.leaving), maps.Values(c.partitions))
-}
-
-func (c *Client) commits() offsets {
+// commits returns the group's commits in this member's partitions. The caller
+// holds c.mu, as for uncommitted.
+func (m *member) commits() offsets {
 	commits := make(offsets)
-	for _, p := range c.committable() {
+	for p := range m.owned() {
 		if p.fetchedCommit != nil {
 			commits.set(p.key.Topic, p.key.Partition, *p.fetchedCommit)
 		}
 	}
-	commits.merge(c.Client.CommittedOffsets())
+	commits.merge(m.c.Client.CommittedOffsets())
 	return commits
 }
 
-// news removes the positions that are committed, or that only sowing put there.
-func (c *Client) news(positions offsets) offsets {
-	commits := c.commits()
-	for _, p := range c.committable() {
+// uncommitted removes from positions those that plain kgo would not commit: the
+// group's commit, or without one the offset that the partition started from.
+func (m *member) uncommitted(positions offsets) offsets {
+	commits := m.commits()
+	for p := range m.owned() {
 		at, _ := positions.get(p.key)
-		if commit, ok := commits.get(p.key); ok && at == commit || !ok && p.hideStart && at == p.start {
+		if commit, ok := commits.get(p.key); ok && at == commit || !ok && p.implicitStart && at == p.start {
 			positions.remove(p.key)
 		}
 	}
@@ -55,35 +49,40 @@ func (c *Client) news(positions offsets) offsets {
 
 // UncommittedOffsets is kgo's: what has been polled and not committed.
 func (c *Client) UncommittedOffsets() map[string]map[int32]kgo.EpochOffset {
-	c.mu.Lock()
-	defer c.unlock()
 	if c.member == nil {
 		return nil
 	}
-	c.member.dropDisowned()
-	c.member.followSeeks()
+	c.mu.Lock()
+	defer c.unlock()
+	c.member.reconcile()
 	positions := make(offsets)
 	positions.merge(c.Client.UncommittedOffsets())
-	for _, p := range c.committable() {
-		if p.seeded {
+	for p := range c.member.owned() {
+		if p.hasPosition {
 			positions.set(p.key.Topic, p.key.Partition, p.delivered)
 		}
 	}
-	return c.news(positions)
+	return c.member.uncommitted(positions)
 }
 
 // MarkedOffsets is kgo's.
 func (c *Client) MarkedOffsets() map[string]map[int32]kgo.EpochOffset {
+	if c.member == nil {
+		return nil
+	}
 	c.mu.Lock()
 	defer c.unlock()
-	return c.news(c.Client.MarkedOffsets())
+	return c.member.uncommitted(c.Client.MarkedOffsets())
 }
 
 // CommittedOffsets is kgo's.
 func (c *Client) CommittedOffsets() map[string]map[int32]kgo.EpochOffset {
+	if c.member == nil {
+		return nil
+	}
 	c.mu.Lock()
 	defer c.unlock()
-	return c.commits().orNil()
+	return c.member.commits().orNil()
 }
 
 // CommitUncommittedOffsets is kgo's: it commits all that has been polled.
@@ -118,31 +117,59 @@ func (c *Client) CommitRecords(ctx context.Context, records ...*kgo.Record) erro
 func (c *Client) CommitOffsets(ctx context.Context, positions map[string]map[int32]kgo.EpochOffset,
 	onDone func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error),
 ) {
-	c.reinstate(positions)
-	c.Client.CommitOffsets(ctx, positions, onDone)
+	c.Client.CommitOffsets(ctx, positions, c.observeCommit(onDone))
 }
 
 // CommitOffsetsSync is kgo's.
 func (c *Client) CommitOffsetsSync(ctx context.Context, positions map[string]map[int32]kgo.EpochOffset,
 	onDone func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error),
 ) {
-	c.reinstate(positions)
-	c.Client.CommitOffsetsSync(ctx, positions, onDone)
+	c.Client.CommitOffsetsSync(ctx, positions, c.observeCommit(onDone))
 }
 
-// reinstate lets an overruled commit count again if it is being repeated.
-func (c *Client) reinstate(positions offsets) {
-	if c.member == nil {
-		return
+// observeCommit wraps the callback of a commit that is about to begin, so that
+// autocommit learns of its outcome first.
+func (c *Client) observeCommit(onDone commitFunc) commitFunc {
+	m := c.member
+	if m == nil || !m.tracksCommittable() {
+		return onDone
 	}
 	c.mu.Lock()
 	defer c.unlock()
-	c.member.followSeeks()
-	for key, p := range c.partitions {
-		if at, ok := positions.get(key); ok && at == p.overruled {
-			p.overruled = kgo.EpochOffset{}
+	m.followSeeks()
+	began := m.moves
+	return func(cl *kgo.Client, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, err error) {
+		if err == nil {
+			c.mu.Lock()
+			m.followSeeks()
+			for key, commit := range accepted(req, resp) {
+				m.commitSucceeded(key, commit, began)
+			}
+			c.unlock()
+		}
+		if onDone != nil {
+			onDone(cl, req, resp, err)
 		}
 	}
+}
+
+// accepted returns the offsets of a request that the coordinator stored.
+func accepted(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) map[leader.Key]kgo.EpochOffset {
+	sent := make(offsets)
+	for _, topic := range req.Topics {
+		for _, p := range topic.Partitions {
+			sent.set(topic.Topic, p.Partition, kgo.EpochOffset{Epoch: p.LeaderEpoch, Offset: p.Offset})
+		}
+	}
+	stored := make(map[leader.Key]kgo.EpochOffset)
+	for _, topic := range resp.Topics { // kgo fills in the name where the reply has only an ID
+		for _, p := range topic.Partitions {
+			if at, ok := sent[topic.Topic][p.Partition]; ok && p.ErrorCode == 0 {
+				stored[leader.Key{Topic: topic.Topic, Partition: p.Partition}] = at
+			}
+		}
+	}
+	return stored
 }
 
 func (c *Client) commit(ctx context.Context, positions offsets) (failure error) {

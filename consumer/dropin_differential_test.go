@@ -30,16 +30,16 @@ const (
 // A dropinPlayer plays one seeded script.
 type dropinPlayer struct {
 	*dropinRig
-	random *rand.Rand
-	mode   string
-	eager  bool
-	open   func() dropinClient
-	began  time.Time
+	random   *rand.Rand
+	mode     string
+	eager    bool
+	callback bool // an OnPartitionsRevoked commits through the client that it is given
+	open     func() dropinClient
+	began    time.Time
 
 	cl     dropinClient
-	next   map[int32]int             // index in want
-	ahead  map[int32]kgo.EpochOffset // committed by hand since the partition last moved
-	polled []*kgo.Record             // since the last assignment
+	next   map[int32]int // index in want
+	polled []*kgo.Record // since the last assignment
 }
 
 func TestDropinDifferential(t *testing.T) {
@@ -48,8 +48,8 @@ func TestDropinDifferential(t *testing.T) {
 			t.Run(fmt.Sprintf("%s/seed=%d", mode, seed), func(t *testing.T) {
 				dropinCompare(t, func(r *dropinRig, open func(...kgo.Opt) dropinClient, note func(string, ...any)) {
 					r.fill("in", 2, 18)
-					p := &dropinPlayer{dropinRig: r, random: rand.New(rand.NewPCG(uint64(seed), uint64(len(mode)+int(mode[0])))), mode: mode, eager: seed%2 == 0}
-					p.open = func() dropinClient { return open(p.options(seed%4 >= 2)...) }
+					p := &dropinPlayer{dropinRig: r, random: rand.New(rand.NewPCG(uint64(seed), uint64(len(mode)+int(mode[0])))), mode: mode, eager: seed%2 == 0, callback: seed%4 >= 2}
+					p.open = func() dropinClient { return open(p.options()...) }
 					p.play(note)
 				})
 			})
@@ -57,19 +57,17 @@ func TestDropinDifferential(t *testing.T) {
 	}
 }
 
-func (p *dropinPlayer) options(callback bool) []kgo.Opt {
+func (p *dropinPlayer) options() []kgo.Opt {
 	opts := dropinGroup(dropinModes[p.mode], kgo.AutoCommitInterval(3*dropinSlot), kgo.HeartbeatInterval(3*time.Second),
 		kgo.FetchMaxWait(500*time.Millisecond))
 	if p.eager {
 		opts = append(opts, dropinProtocols["eager"])
 	}
-	if callback {
-		opts = append(opts, kgo.OnPartitionsRevoked(func(ctx context.Context, cl *kgo.Client, revoked map[string][]int32) {
+	if p.callback {
+		opts = append(opts, kgo.OnPartitionsRevoked(func(ctx context.Context, cl *kgo.Client, _ map[string][]int32) {
 			commit := cl.CommitUncommittedOffsets
-			if p.mode == "marks" { // see OnPartitionsRevoked in docs/franz-go.md, for both
+			if p.mode == "marks" { // see OnPartitionsRevoked in docs/franz-go.md
 				commit = cl.CommitMarkedOffsets
-			} else if p.mode == "default" && len(revoked) == 0 {
-				return
 			}
 			if err := commit(ctx); err != nil {
 				p.t.Error(err)
@@ -106,8 +104,12 @@ func (p *dropinPlayer) waitUntil(d time.Duration) {
 	time.Sleep(d - time.Since(p.began))
 }
 
-// show leaves out a commit of the start: see ConsumerGroup in docs/franz-go.md.
+// show leaves out a commit of the start, where the embedded client can make one: see
+// Client.CommitMarkedOffsets in docs/franz-go.md.
 func (p *dropinPlayer) show(offsets map[int32]kgo.EpochOffset) string {
+	if p.mode != "marks" || !p.callback {
+		return fmt.Sprint(offsets)
+	}
 	offsets = maps.Clone(offsets)
 	maps.DeleteFunc(offsets, func(_ int32, o kgo.EpochOffset) bool { return o == kgo.EpochOffset{Epoch: -1, Offset: 0} })
 	return fmt.Sprint(offsets)
@@ -122,7 +124,6 @@ func (p *dropinPlayer) take(partition int32, n int) {
 	got := polltest.Take(p.t, p.cl, n)
 	polltest.Equal(p.t, polltest.Records{partition: p.want[partition][p.next[partition]:][:n]}, got)
 	p.next[partition] += n
-	delete(p.ahead, partition)
 	p.polled = append(p.polled, got[partition]...)
 }
 
@@ -179,17 +180,7 @@ func (p *dropinPlayer) commit() string {
 	records, offsets := p.recent()
 	done := make(chan error, 1)
 	onDone := func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, _ *kmsg.OffsetCommitResponse, err error) { done <- err }
-	way := p.random.IntN(5)
-	if way == 0 {
-		offsets = p.cl.UncommittedOffsets()
-	}
-	for partition, commit := range offsets["in"] {
-		if ahead, ok := p.ahead[partition]; ok && commit.Less(ahead) && (p.mode == "default" || p.mode == "greedy") {
-			return p.poll() // see Client.CommitOffsets in docs/franz-go.md
-		}
-	}
-	maps.Copy(p.ahead, offsets["in"])
-	switch way {
+	switch p.random.IntN(5) {
 	case 0:
 		return fmt.Sprint("CommitUncommittedOffsets ", p.cl.CommitUncommittedOffsets(ctx))
 	case 1:
@@ -216,7 +207,7 @@ func (p *dropinPlayer) seek() string {
 }
 
 func (p *dropinPlayer) resume() {
-	p.polled, p.next, p.ahead = nil, make(map[int32]int), make(map[int32]kgo.EpochOffset)
+	p.polled, p.next = nil, make(map[int32]int)
 	for partition, commit := range p.commits("g") {
 		p.moveTo(partition, commit.Offset)
 	}

@@ -2,6 +2,8 @@ package consumer_test
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -235,4 +237,53 @@ func TestDropinAutoCommitCallback(t *testing.T) {
 		dropinTake(r, cl, 2)
 		cl.Close()
 	}), "committed 2: <nil>\ncommitted 4: <nil>")
+}
+
+func TestDropinRecreatedTopicHoldsUpNoOther(t *testing.T) {
+	for name, protocol := range dropinProtocols {
+		for _, polled := range []bool{true, false} {
+			t.Run(fmt.Sprintf("%s/polled=%v", name, polled), func(t *testing.T) {
+				dropinBubble(t, func(r *dropinRig) {
+					r.must(r.Kafka().CreateTopic("in", 2, nil))
+					r.must(r.Kafka().CreateTopic("other", 1, nil))
+					if polled {
+						r.produce("in", 0, "first life")
+					}
+					cl := r.member(protocol, kgo.ConsumeTopics("in", "other"), kgo.HeartbeatInterval(time.Second))
+					dropinQuiet(cl, 3*time.Second)
+					_, err := r.admin.DeleteTopics(r.t.Context(), "in")
+					r.must(err)
+					dropinQuiet(cl, 25*time.Second)
+					r.must(r.Kafka().CreateTopic("in", 2, nil))
+					r.produce("in", 0, "second life")
+					cl.ForceMetadataRefresh()
+					cl.ForceRebalance()
+					dropinQuiet(cl, 10*time.Second)
+
+					r.produce("other", 0, "healthy")
+					got := dropinQuiet(cl, 10*time.Second)
+					if dropinContains(t, got, "healthy", "UNKNOWN_TOPIC_ID"); strings.Contains(got, "second life") {
+						t.Errorf("records came that the group cannot commit: %s", got)
+					}
+					cl.PurgeTopicsFromConsuming("in")
+					dropinQuiet(cl, 3*time.Second)
+					cl.AddConsumeTopics("in")
+					dropinContains(t, dropinQuiet(cl, 10*time.Second), "second life")
+				})
+			})
+		}
+	}
+}
+
+func TestDropinRevokeCommitsAPurgedTopic(t *testing.T) {
+	dropinEachMode(t, func(t *testing.T, _ string, mode kgo.Opt) {
+		dropinCompare(t, func(r *dropinRig, open dropinOpen, note dropinNote) {
+			r.fill("in", 1, 6)
+			cl := open(dropinGroup(mode, kgo.AutoCommitInterval(time.Hour))...)
+			cl.MarkCommitRecords(dropinTake(r, cl, 3))
+			cl.PurgeTopicsFromConsuming("in")
+			time.Sleep(time.Second)
+			note("group %v", r.commits("g"))
+		})
+	})
 }

@@ -158,7 +158,7 @@ func TestKgoLogsEachSetOffsets(t *testing.T) {
 	dropinBubble(t, func(r *dropinRig) {
 		var log dropinLog
 		r.cursorless(log.logger(slog.LevelInfo)).SetOffsets(dropinAt(1))
-		r.equal("lines that quietLogger drops", fmt.Sprint(log.count(`msg="assigning partitions" why="from manual SetOffsets"`)), "1")
+		r.equal("lines that seekCounter counts", fmt.Sprint(log.count(`msg="assigning partitions" why="from manual SetOffsets"`)), "1")
 	})
 }
 

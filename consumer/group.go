@@ -1,7 +1,9 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
+	"iter"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -11,43 +13,82 @@ import (
 )
 
 // A member ties the subscription state to the embedded client's group. That
-// client is assigned partitions and commits them as usual; it never fetches,
+// client is assigned partitions and sends commits as usual. It never fetches,
 // because our AdjustFetchOffsetsFn gives it no offset to fetch from.
 type member struct {
 	c             *Client
 	transactional bool
 	constructed   chan struct{} // callbacks can come before the constructor returns
+	seeks         seekCounter
 
-	// These are guarded by c.mu.
-	pending  map[*partition]bool // polled, and not yet reported
-	verified time.Time           // when a report was last seen to take effect
-	proven   bool                // a seed has taken effect
-	leaving  []*partition        // dropped, while the revoke callback runs
-	stale    offsets             // positions that outlived their partitions in the embedded client
-	inTxn    map[*partition]bool // polled in this transaction
-	tainted  bool                // one of those has been taken away
-	topicIDs map[string]remotereader.UUID
-	finale
+	autocommitCtx  context.Context // ends when the member leaves the group
+	stopAutocommit context.CancelFunc
+
+	// The rest is guarded by c.mu.
+
+	// leaving are the partitions whose revoke or loss callback is running. abandoned
+	// are those dropped before any callback, of which the embedded client still has
+	// a position. Neither is polled, but both can be committed.
+	leaving, abandoned map[leader.Key]*partition
+
+	topicIDs map[string]remotereader.UUID // as first seen
+
+	toMirror       []*partition // polled since mirrorPositions last ran
+	verified       time.Time    // when mirroring was last checked
+	mirroringWorks bool         // the embedded client has taken a position
+	knownSeeks     int64        // seeks.count, if the user has made no seek that we have yet to follow
+
+	toReset                []*partition // whose committable offset the next poll sets
+	moves, movesAtLastLook int64        // how many polls and seeks have set committable offsets
+
+	txnState
+	groupEnd
 }
 
 func newMember(c *Client) *member {
-	return &member{
-		c: c, constructed: make(chan struct{}), stale: make(offsets), topicIDs: make(map[string]remotereader.UUID),
-		pending: make(map[*partition]bool), inTxn: make(map[*partition]bool),
+	m := &member{
+		c: c, constructed: make(chan struct{}), topicIDs: make(map[string]remotereader.UUID),
+		leaving: make(map[leader.Key]*partition), abandoned: make(map[leader.Key]*partition),
 	}
+	m.seeks.user, m.inTxn = c.logger, make(map[*partition]bool)
+	return m
 }
 
 func (m *member) options() []kgo.Opt {
 	opts := []kgo.Opt{
 		kgo.AdjustFetchOffsetsFn(m.adjust), kgo.OnPartitionsRevoked(m.onRevoked), kgo.OnPartitionsLost(m.onLost),
+		kgo.WithLogger(&m.seeks),
 	}
 	if m.transactional {
 		opts = append(opts, kgo.OnPartitionsAssigned(m.onAssigned))
 	}
-	if m.c.logger != nil {
-		opts = append(opts, kgo.WithLogger(quietLogger{m.c.logger}))
+	if m.c.mode != commitManual {
+		opts = append(opts, withoutAutocommit(m.c.mode))
 	}
 	return opts
+}
+
+// begin starts the member's goroutines.
+func (m *member) begin() {
+	c := m.c
+	m.autocommitCtx, m.stopAutocommit = context.WithCancel(c.ctx)
+	if c.mode != commitManual {
+		c.wg.Go(m.runAutocommit)
+	}
+	if c.cfg.until != nil {
+		c.wg.Go(m.watchForDone)
+	}
+}
+
+// LeaveGroup is kgo's.
+func (c *Client) LeaveGroup() { _ = c.LeaveGroupContext(c.Context()) }
+
+// LeaveGroupContext is kgo's.
+func (c *Client) LeaveGroupContext(ctx context.Context) error {
+	if c.member != nil {
+		c.member.stopAutocommit()
+	}
+	return c.Client.LeaveGroupContext(ctx)
 }
 
 // onAssigned clears state that a revoke should have: a transact session keeps
@@ -56,7 +97,7 @@ func (m *member) onAssigned(ctx context.Context, cl *kgo.Client, assigned map[st
 	<-m.constructed
 	c := m.c
 	c.mu.Lock()
-	m.abandon(m.owned(assigned))
+	m.abandon(m.named(assigned))
 	c.unlock()
 	if c.assigned != nil {
 		c.assigned(ctx, cl, assigned)
@@ -83,43 +124,50 @@ func (m *member) adjust(ctx context.Context, fetched map[string]map[int32]kgo.Of
 	}
 	c.mu.Lock()
 	defer c.unlock()
-	positions := m.positions()
+	positions := m.embeddedPositions()
 	for topic, partitions := range fetched {
 		for index, offset := range partitions {
-			m.take(leader.Key{Topic: topic, Partition: index}, offset, commits, positions)
+			m.assign(leader.Key{Topic: topic, Partition: index}, offset, commits, positions)
 		}
 	}
+	m.followEmbeddedCommits()
 	return map[string]map[int32]kgo.Offset{}, nil
 }
 
-// take starts a partition at offset, or where OnPartitionsAssigned sought.
-func (m *member) take(key leader.Key, offset kgo.Offset, commits, positions offsets) {
+// assign starts a partition at offset, or where OnPartitionsAssigned sought.
+func (m *member) assign(key leader.Key, offset kgo.Offset, commits, positions offsets) {
 	commit, committed := commits.get(key)
 	at, known := positions.get(key)
-	stale, isStale := m.stale.get(key)
-	m.stale.remove(key)
-	if old := m.c.partitions[key]; old != nil && old.seeded && old.want == nil { // kgo is starting it again
-		stale, isStale = old.told, true
+
+	// A position that an earlier assignment left in the embedded client is no seek.
+	earlier := m.abandoned[key]
+	delete(m.abandoned, key)
+	if old := m.c.partitions[key]; old != nil && old.hasPosition && old.want == nil { // kgo is starting it again
+		earlier = old
 	}
+	sought := known && (earlier == nil || at != earlier.mirrored)
 	want := describe(offset)
-	sought := known && (!isStale || at != stale)
 	if sought {
 		want = exactly(at)
 	}
 	resumes := committed && want.kind == atExact && want.at == commit.Offset
 
 	p := m.c.assign(key, want, committed || sought)
-	if p.told = at; !known {
-		p.told = kgo.EpochOffset{Epoch: -1, Offset: -1}
+	if p.mirrored = at; !known {
+		p.mirrored = noPosition
+	}
+	if committed {
+		p.knownCommit = commit
 	}
 	if committed && (sought || resumes) {
 		p.fetchedCommit = &commit
 	}
 	switch {
 	case sought:
-		p.start, p.delivered, p.seeded = at, at, true
+		p.start, p.hasPosition = at, true
+		m.sought(p, at)
 	case resumes:
-		m.sow(p, commit)
+		m.initPosition(p, commit)
 	}
 }
 
@@ -127,56 +175,25 @@ func (m *member) onRevoked(ctx context.Context, cl *kgo.Client, revoked map[stri
 	<-m.constructed
 	c := m.c
 	c.mu.Lock()
-	m.followSeeks()
-	m.leaving = m.owned(revoked)
-	m.prepareForCommit()
-	for _, p := range m.leaving {
-		c.drop(p)
+	m.reconcile()
+	if m.mirrorPositions(); c.mode == commitMarks && c.revoked != nil {
+		m.mirrorMarks()
 	}
-	for topic := range revoked {
-		delete(m.stale, topic)
+	m.startLeaving(m.named(revoked))
+	for key, p := range m.abandoned {
+		if _, ok := revoked[key.Topic]; ok {
+			m.leaving[key] = p
+			delete(m.abandoned, key)
+		}
 	}
-	uncommitted := cl.UncommittedOffsets()
-	if c.mode == commitMarks {
-		uncommitted = cl.MarkedOffsets()
-	}
-	uncommitted = c.news(uncommitted)
 	c.unlock()
+	defer m.finishLeaving()
 
 	switch {
 	case c.revoked != nil:
 		c.revoked(ctx, cl, revoked)
 	case c.mode != commitManual: // what kgo's default callback would have done
-		cl.CommitOffsetsSync(cl.Context(), uncommitted, c.commitCallback())
-	}
-
-	c.mu.Lock()
-	defer c.unlock()
-	m.leaving = nil
-}
-
-// prepareForCommit makes CommitUncommittedOffsets right on the embedded client,
-// which is the one that the user's callback gets. The caller holds c.mu.
-func (m *member) prepareForCommit() {
-	c := m.c
-	switch {
-	case c.mode == commitManual || c.mode == commitGreedy:
-		if m.reportPending(); c.revoked == nil && c.mode == commitGreedy { // a Records loop has some pending
-			m.catchUp()
-		}
-	case c.mode == commitDefault:
-		if m.catchUp(); c.revoked != nil {
-			m.report(m.leaving)
-		}
-	case c.revoked != nil:
-		marks := make(offsets)
-		marks.merge(c.Client.CommittedOffsets())
-		marks.merge(c.Client.MarkedOffsets())
-		for key, p := range c.partitions {
-			if mark, ok := marks.get(key); ok && mark != p.told {
-				m.tell(p, mark)
-			}
-		}
+		m.autocommit(cl.Context(), c.CommitOffsetsSync, c.commitCallback())
 	}
 }
 
@@ -184,11 +201,11 @@ func (m *member) onLost(ctx context.Context, cl *kgo.Client, lost map[string][]i
 	<-m.constructed
 	c := m.c
 	c.mu.Lock()
-	for _, p := range c.partitions { // kgo forgets them all, named or not
-		c.drop(p)
-	}
-	clear(m.stale)
+	m.startLeaving(c.sortedPartitions()) // kgo forgets them all, named or not
+	clear(m.abandoned)
 	c.unlock()
+	defer m.finishLeaving()
+
 	switch {
 	case c.lost != nil:
 		c.lost(ctx, cl, lost)
@@ -197,31 +214,73 @@ func (m *member) onLost(ctx context.Context, cl *kgo.Client, lost map[string][]i
 	}
 }
 
-func (m *member) owned(named map[string][]int32) (owned []*partition) {
-	for topic, indexes := range named {
-		for _, index := range indexes {
-			if p := m.c.partitions[leader.Key{Topic: topic, Partition: index}]; p != nil {
-				owned = append(owned, p)
-			}
-		}
+// startLeaving stops polling partitions, as their callback starts. The caller
+// holds c.mu.
+func (m *member) startLeaving(partitions []*partition) {
+	m.expectHiddenRevokes()
+	for _, p := range partitions {
+		m.leaving[p.key] = p
+		m.c.drop(p)
 	}
-	return owned
 }
 
-// abandon drops partitions of which the embedded client may keep a position,
-// which must not pass for a seek when they come back. The caller holds c.mu.
+func (m *member) finishLeaving() {
+	m.c.mu.Lock()
+	defer m.c.unlock()
+	clear(m.leaving)
+}
+
+// abandon drops partitions of which the embedded client may keep a position. The
+// caller holds c.mu, as for the rest of this file.
 func (m *member) abandon(partitions []*partition) {
-	positions := m.positions()
+	positions := m.embeddedPositions()
 	for _, p := range partitions {
 		if at, ok := positions.get(p.key); ok {
-			m.stale.set(p.key.Topic, p.key.Partition, at)
+			p.mirrored, m.abandoned[p.key] = at, p
 		}
 		m.c.drop(p)
 	}
 }
 
-// forget is called for each partition that is dropped. The caller holds c.mu.
+// forget is called for each partition that is dropped.
 func (m *member) forget(p *partition) {
-	delete(m.pending, p)
-	m.tainted = m.tainted || m.inTxn[p]
+	p.unmirrored = false
+	m.mustAbort = m.mustAbort || m.inTxn[p]
+}
+
+// named returns the partitions being polled that a callback's argument names.
+func (m *member) named(indexes map[string][]int32) (named []*partition) {
+	for topic := range indexes {
+		for _, index := range indexes[topic] {
+			if p := m.c.partitions[leader.Key{Topic: topic, Partition: index}]; p != nil {
+				named = append(named, p)
+			}
+		}
+	}
+	return named
+}
+
+// assigned yields the partitions that a seek on the embedded client can move.
+func (m *member) assigned() iter.Seq[*partition] { return partitionsOf(m.c.partitions, m.leaving) }
+
+// owned yields the partitions that are this member's to commit.
+func (m *member) owned() iter.Seq[*partition] {
+	return partitionsOf(m.c.partitions, m.leaving, m.abandoned)
+}
+
+// partition returns one of the owned partitions, or nil.
+func (m *member) partition(key leader.Key) *partition {
+	return cmp.Or(m.c.partitions[key], m.leaving[key], m.abandoned[key])
+}
+
+func partitionsOf(sets ...map[leader.Key]*partition) iter.Seq[*partition] {
+	return func(yield func(*partition) bool) {
+		for _, set := range sets {
+			for _, p := range set {
+				if !yield(p) {
+					return
+				}
+			}
+		}
+	}
 }

@@ -3,19 +3,9 @@ package consumer
 import (
 	"fmt"
 	"log/slog"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
-
-// quietLogger drops the line that kgo writes each time progress is reported to it.
-type quietLogger struct{ kgo.Logger }
-
-func (l quietLogger) Log(level kgo.LogLevel, msg string, keyvals ...any) {
-	if msg != "assigning partitions" || !slices.Contains(keyvals[:min(2, len(keyvals))], "from manual SetOffsets") {
-		l.Logger.Log(level, msg, keyvals...)
-	}
-}
 
 // warn is log for what must not go unseen: a fallback or a loss. With no
 // kgo.Logger it writes to the default logger of log/slog.

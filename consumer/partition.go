@@ -55,6 +55,7 @@ type partition struct {
 
 	queue     []*entry
 	inReady   bool
+	yielding  bool               // a Records loop is taking from the queue, so no other poll may
 	interrupt context.CancelFunc // ends the current feed, and voids its results
 
 	view        *leader.View
@@ -67,7 +68,7 @@ type partition struct {
 	failure  *StorageError    // why source is FromFallback
 	location *locate.Location // the last one read
 
-	progress // in a group
+	commitState // in a group
 }
 
 // assign starts consuming a partition, replacing any state that it has. The
@@ -159,13 +160,13 @@ func (c *Client) SetOffsets(offsets map[string]map[int32]kgo.EpochOffset) {
 	c.mu.Lock()
 	defer c.unlock()
 	if c.member != nil {
-		c.Client.SetOffsets(offsets)
+		c.member.setOffsets(offsets)
+		return
 	}
 	for topic, partitions := range offsets {
 		for index, to := range partitions {
 			if p := c.partitions[leader.Key{Topic: topic, Partition: index}]; p != nil && to.Offset >= 0 {
 				p.seek(to)
-				p.delivered, p.unreported = to, false
 			}
 		}
 	}

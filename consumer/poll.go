@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/ktier/ktier/internal/leader"
 )
 
 const (
@@ -27,10 +25,10 @@ type poller struct {
 	wake  context.CancelFunc // ends its wait
 	gate  int                // gate.openings as it began to wait
 
-	// turns, if stepwise, gets the partitions served. Their records count as
-	// delivered only as Records yields them.
-	stepwise bool
-	turns    map[leader.Key]*turn
+	// With leaveQueued, the poll takes no records, since Records takes each as it
+	// yields it. ready is then set to how many partitions may have some.
+	leaveQueued bool
+	ready       int
 }
 
 // A gate follows that of BlockRebalanceOnPoll. Each poll of the embedded client
@@ -90,10 +88,11 @@ func (c *Client) poll(ctx context.Context, w *poller) kgo.Fetches {
 			continue
 		}
 		fetches := c.collect(errs, w)
-		c.gate.held = c.gate.held || len(fetches) > 0
+		found := len(fetches) > 0 || w.ready > 0
+		c.gate.held = c.gate.held || found
 		c.openIdleGate()
 		c.unlock()
-		if len(fetches) > 0 || ctx == nil {
+		if found || ctx == nil {
 			return fetches
 		}
 	}
@@ -144,71 +143,92 @@ func (c *Client) await(ctx context.Context, w *poller) (errs kgo.Fetches, final 
 }
 
 func (c *Client) pollable(now time.Time) bool {
-	return len(c.notices) > 0 || slices.ContainsFunc(c.ready, func(p *partition) bool { return p.servable(now) }) || c.done()
+	return len(c.notices) > 0 || c.anyServable(now) || c.done()
+}
+
+func (c *Client) anyServable(now time.Time) bool {
+	return slices.ContainsFunc(c.ready, func(p *partition) bool { return p.servable(now) })
 }
 
 func (p *partition) servable(now time.Time) bool {
-	return p.deliverable(now) && !p.yielding && now.Sub(p.lastRefused) >= seedRetry
+	return p.deliverable(now) && !p.yielding && now.Sub(p.lastRefused) >= positionRetry
 }
 
-// collect takes records from the queues, serving the partitions in turn. The
-// caller holds c.mu.
+// collect returns a poll's records and errors. The caller holds c.mu, as for the
+// next four.
 func (c *Client) collect(errs kgo.Fetches, w *poller) (fetches kgo.Fetches) {
-	m, limit := c.member, w.limit
-	if m != nil {
-		m.dropDisowned()
-		m.followSeeks()
+	if c.member != nil {
+		c.member.followEmbedded()
 	}
-	var (
-		fetch  kgo.Fetch
-		served []*partition
-		lent   []*loan
-		now    = time.Now()
-		room   = c.cfg.memory / pollShare
-	)
-	c.ready = slices.DeleteFunc(c.ready, func(p *partition) bool {
-		if limit > 0 && room > 0 && p.servable(now) && (m == nil || m.admit(p)) {
-			before := p.delivered
-			taken := p.take(limit, &room, &lent)
-			switch {
-			case len(taken.Records) == 0:
-			case w.stepwise:
-				w.turns[p.key] = beginTurn(p, taken.Records[0], before)
-			case m != nil:
-				m.advanced(p)
-			}
-			limit -= len(taken.Records)
-			addPartition(&fetch, p, taken)
-			served = append(served, p)
-			return true
-		}
-		p.inReady = len(p.queue) > 0
-		return !p.inReady
-	})
-	for _, p := range served {
-		if p.inReady = len(p.queue) > 0; p.inReady {
-			c.ready = append(c.ready, p)
-		}
-	}
-	if len(served) > 0 {
-		fetches = kgo.Fetches{fetch}
-		if m != nil {
-			m.pollEnds()
-		}
-	}
-	if len(c.hooks.unbuffered) > 0 {
-		c.deferred = append(c.deferred, func() {
-			fetches.EachPartition(func(p kgo.FetchTopicPartition) { c.hooks.fireUnbuffered(p.Records, true) })
-		})
+	var lent []*loan
+	if !w.leaveQueued {
+		fetches = c.takeRecords(w.limit, &lent)
+	} else if c.anyServable(time.Now()) {
+		w.ready = len(c.ready)
 	}
 	fetches, c.notices = append(append(fetches, errs...), c.notices...), nil
 	if len(lent) > 0 {
 		c.loans.lend(fetches, lent)
 	}
-	if len(fetches) == 0 && c.done() {
+	if len(fetches) == 0 && w.ready == 0 && c.done() {
 		fetches = kgo.NewErrFetch(ErrDone)
 	}
 	return fetches
+}
+
+// takeRecords takes up to limit records from the queues, in round-robin order.
+func (c *Client) takeRecords(limit int, lent *[]*loan) kgo.Fetches {
+	var fetch kgo.Fetch
+	now, room := time.Now(), c.cfg.memory/pollShare
+	for left := len(c.ready); left > 0 && limit > 0 && room > 0; left-- {
+		p := c.nextReady()
+		if p.servable(now) {
+			if taken, ok := p.serve(limit, &room, lent); ok {
+				limit -= len(taken.Records)
+				addPartition(&fetch, p, taken)
+			}
+		}
+		c.requeue(p)
+	}
+	if len(fetch.Topics) == 0 {
+		return nil
+	}
+	if c.member != nil {
+		c.member.mirrorPositions()
+	}
+	fetches := kgo.Fetches{fetch}
+	if len(c.hooks.unbuffered) > 0 {
+		c.deferred = append(c.deferred, func() {
+			fetches.EachPartition(func(p kgo.FetchTopicPartition) { c.hooks.fireUnbuffered(p.Records, true) })
+		})
+	}
+	return fetches
+}
+
+// nextReady removes the partition at the front of c.ready. requeue must follow.
+func (c *Client) nextReady() *partition {
+	p := c.ready[0]
+	c.ready[0], c.ready = nil, c.ready[1:]
+	return p
+}
+
+// requeue puts a partition at the back of c.ready, if it still has a queue.
+func (c *Client) requeue(p *partition) {
+	if p.inReady = len(p.queue) > 0; p.inReady {
+		c.ready = append(c.ready, p)
+	}
+}
+
+// serve takes from the front of p's queue, unless the group is not ready for it.
+func (p *partition) serve(limit int, room *int64, lent *[]*loan) (taken kgo.FetchPartition, ok bool) {
+	m := p.c.member
+	if m != nil && !m.ensurePosition(p) {
+		return taken, false
+	}
+	if taken = p.take(limit, room, lent); m != nil && len(taken.Records) > 0 {
+		m.advanced(p)
+	}
+	return taken, true
 }
 
 func addPartition(fetch *kgo.Fetch, p *partition, taken kgo.FetchPartition) {

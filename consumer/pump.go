@@ -247,7 +247,7 @@ func (pm *pump) file(fetches kgo.Fetches) {
 		cost := time.Duration(float64(pm.fetched.Swap(0)) / float64(rate) * float64(time.Second))
 		pm.c.mu.Lock()
 		// A little credit is kept, so that time spent fetching is not paid twice.
-		if oldest := time.Now().Add(-houseTick); pm.notBefore.Before(oldest) {
+		if oldest := time.Now().Add(-periodicCheckEvery); pm.notBefore.Before(oldest) {
 			pm.notBefore = oldest
 		}
 		pm.notBefore = pm.notBefore.Add(cost)

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"math"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/ktier/ktier/internal/leader"
 )
 
 // Records polls for the caller, yielding each record, and each error with a nil
@@ -17,9 +15,9 @@ import (
 // ends or the client is closed. After other errors it goes on if the loop does.
 //
 // A record counts as polled once it is yielded, so no commit passes one that was
-// not, leaving the loop early loses nothing, and a seek or a revoke takes effect
-// at the next record. With [ReuseBuffers], a record is valid for one iteration.
-// With BlockRebalanceOnPoll, rebalances are allowed between polls.
+// not, leaving the loop early costs nothing, and a seek, a pause or a revoke takes
+// effect at the next record. With [ReuseBuffers], a record is valid for one
+// iteration. With BlockRebalanceOnPoll, rebalances are allowed between polls.
 func (c *Client) Records(ctx context.Context) iter.Seq2[*kgo.Record, error] {
 	return func(yield func(*kgo.Record, error) bool) {
 		for c.yieldPoll(ctx, yield) {
@@ -27,106 +25,135 @@ func (c *Client) Records(ctx context.Context) iter.Seq2[*kgo.Record, error] {
 	}
 }
 
-// yieldPoll yields one poll, and reports whether the loop goes on.
+// yieldPoll yields one poll, and reports whether the loop goes on. Each record stays
+// in its queue until it is yielded, so there is nothing to put back if the loop ends.
 func (c *Client) yieldPoll(ctx context.Context, yield func(*kgo.Record, error) bool) bool {
-	w := &poller{limit: math.MaxInt, stepwise: true, turns: make(map[leader.Key]*turn)}
-	fetches := c.poll(ctx, w)
+	w := &poller{leaveQueued: true}
+	errs := c.poll(ctx, w)
 	defer c.AllowRebalance()
-	defer c.Release(fetches)
-	defer c.endTurns(w.turns)
 
-	err := fetches.Err0()
-	if errors.Is(err, ErrDone) {
+	err := errs.Err0()
+	if errors.Is(err, ErrDone) || !c.yieldErrors(errs, yield) {
 		return false
 	}
+	room := c.cfg.memory / pollShare
+	for ; w.ready > 0 && room > 0; w.ready-- {
+		if !c.yieldPartition(&room, yield) {
+			return false
+		}
+	}
+	return !errs.IsClientClosed() && (ctx.Err() == nil || !errors.Is(err, ctx.Err()))
+}
+
+// yieldErrors yields a poll's errors, and reports whether the loop goes on. Those
+// that the loop does not stay for are kept for the next poll.
+func (c *Client) yieldErrors(errs kgo.Fetches, yield func(*kgo.Record, error) bool) bool {
 	more := true
-	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-		t := w.turns[leader.Key{Topic: p.Topic, Partition: p.Partition}]
-		for _, r := range p.Records {
-			if !more || !t.step(r) {
-				break
-			}
-			more = yield(r, nil)
+	errs.EachError(func(topic string, partition int32, err error) {
+		if more {
+			more = yield(nil, located(topic, partition, err))
+			return
 		}
-		if p.Err != nil && more {
-			more = yield(nil, located(p))
-		} else if p.Err != nil {
-			c.mu.Lock()
-			c.notices = append(c.notices, errFetch(p.Topic, p.Partition, p.Err))
-			c.unlock()
-		}
+		c.mu.Lock()
+		defer c.unlock()
+		c.notices = append(c.notices, errFetch(topic, partition, err))
 	})
-	return more && !fetches.IsClientClosed() && (ctx.Err() == nil || !errors.Is(err, ctx.Err()))
+	return more
 }
 
-// located returns a fetch's error, with the topic and partition in its text.
-func located(p kgo.FetchTopicPartition) error {
-	_, isStorage := errors.AsType[*StorageError](p.Err)
-	_, isLost := errors.AsType[*LostError](p.Err)
-	switch {
-	case p.Topic == "" || isStorage || isLost:
-		return p.Err
-	case p.Partition < 0:
-		return fmt.Errorf("topic %q: %w", p.Topic, p.Err)
+// yieldPartition yields what the next ready partition has queued, up to about room
+// bytes, and reports whether the loop goes on.
+func (c *Client) yieldPartition(room *int64, yield func(*kgo.Record, error) bool) bool {
+	p, queued := c.startYielding()
+	if p == nil {
+		return true
 	}
-	return fmt.Errorf("%s-%d: %w", p.Topic, p.Partition, p.Err)
-}
-
-// A turn is one partition's records in a poll of Records. No other poll is
-// served from the partition meanwhile.
-type turn struct {
-	p        *partition
-	from, to kgo.EpochOffset // what has yet to be yielded
-	at       kgo.EpochOffset // p.delivered, unless there has been a seek
-}
-
-// beginTurn takes back the delivery of what a poll has just taken. The caller
-// holds c.mu.
-func beginTurn(p *partition, first *kgo.Record, before kgo.EpochOffset) *turn {
-	t := &turn{p: p, from: kgo.EpochOffset{Epoch: -1, Offset: first.Offset}, to: p.delivered, at: before}
-	if before.Offset == first.Offset {
-		t.from = before
-	}
-	p.delivered, p.yielding = before, true
-	return t
-}
-
-// stands reports whether the partition is still ours, and where the turn left it.
-func (t *turn) stands() bool {
-	p := t.p
-	return p.c.partitions[p.key] == p && p.delivered == t.at && p.want == nil && p.pos.Offset >= t.to.Offset
-}
-
-// step delivers r, unless the turn has been overtaken.
-func (t *turn) step(r *kgo.Record) bool {
-	p, c := t.p, t.p.c
-	c.mu.Lock()
-	defer c.unlock()
-	if !t.stands() {
-		return false
-	}
-	t.at = kgo.EpochOffset{Epoch: r.LeaderEpoch, Offset: r.Offset + 1}
-	t.from, p.delivered = t.at, t.at
-	if c.member != nil {
-		c.member.advanced(p)
+	defer c.finishYielding(p)
+	var lent []*loan
+	var entry *entry
+	for ; queued > 0 && *room > 0; queued-- {
+		lent = lent[:0]
+		var taken kgo.FetchPartition
+		switch taken, entry = p.takeOne(entry, room, &lent); {
+		case taken.Err != nil:
+			return yield(nil, located(p.key.Topic, p.key.Partition, taken.Err))
+		case len(taken.Records) == 0:
+			return true
+		}
+		c.hooks.fireUnbuffered(taken.Records, true)
+		more := yield(taken.Records[0], nil)
+		for _, l := range lent {
+			l.release()
+		}
+		if !more {
+			return false
+		}
 	}
 	return true
 }
 
-// endTurns moves the partitions back to the records that were not yielded.
-func (c *Client) endTurns(turns map[leader.Key]*turn) {
+// startYielding reserves the next ready partition, if it can be served, so that no
+// other poll takes from it. It also returns how many records and errors are queued.
+// Later ones are left for the next poll, or a busy partition would never end this one.
+func (c *Client) startYielding() (p *partition, queued int) {
+	c.mu.Lock()
+	defer c.unlock()
+	if c.member != nil {
+		c.member.followEmbedded()
+	}
+	if len(c.ready) == 0 {
+		return nil, 0
+	}
+	p = c.nextReady()
+	defer c.requeue(p)
+	if !p.servable(time.Now()) {
+		return nil, 0
+	}
+	for _, e := range p.queue {
+		queued += max(len(e.records), 1)
+	}
+	p.yielding = true
+	return p, queued
+}
+
+func (c *Client) finishYielding(p *partition) {
+	c.mu.Lock()
+	defer c.unlock()
+	p.yielding = false
+	if m := c.member; m != nil {
+		m.followSeeks()
+		m.mirrorPositions()
+	}
+	c.wake()
+}
+
+// takeOne takes the record or the error at the front of the queue, or nothing if
+// the partition can no longer be served. It returns the entry that it took from,
+// and is given the previous one, so that the clock is read once for each entry.
+func (p *partition) takeOne(previous *entry, room *int64, lent *[]*loan) (kgo.FetchPartition, *entry) {
+	c := p.c
 	c.mu.Lock()
 	defer c.unlock()
 	if c.member != nil {
 		c.member.followSeeks()
 	}
-	for _, t := range turns {
-		if t.p.yielding = false; t.stands() && t.from != t.to {
-			t.p.seek(t.from)
-		}
+	if len(p.queue) == 0 || c.paused.has(p.key) || p.queue[0] != previous && !p.deliverable(time.Now()) {
+		return kgo.FetchPartition{}, nil
 	}
-	if c.member != nil {
-		c.member.pollEnds()
+	front := p.queue[0]
+	taken, _ := p.serve(1, room, lent)
+	return taken, front
+}
+
+// located returns a poll's error, with the topic and partition in its text.
+func located(topic string, partition int32, err error) error {
+	_, isStorage := errors.AsType[*StorageError](err)
+	_, isLost := errors.AsType[*LostError](err)
+	switch {
+	case topic == "" || isStorage || isLost:
+		return err
+	case partition < 0:
+		return fmt.Errorf("topic %q: %w", topic, err)
 	}
-	c.wake()
+	return fmt.Errorf("%s-%d: %w", topic, partition, err)
 }

@@ -167,7 +167,7 @@ func (p *partition) settleBounds(ctx context.Context) bool {
 	if ok && !settled {
 		lost, ok = p.checkBounds(ctx, *want, start, until)
 	}
-	if !ok || c.member != nil && !c.member.seed(ctx, p, pos) {
+	if !ok || c.member != nil && !c.member.startPartition(ctx, p, pos) {
 		return false
 	}
 
@@ -180,9 +180,6 @@ func (p *partition) settleBounds(ctx context.Context) bool {
 	p.expected = p.expected || start >= p.locator.View().LogStart
 	for _, e := range p.queue { // errors from the attempts above
 		e.next = pos
-	}
-	if !p.settled && c.member == nil {
-		p.delivered = pos
 	}
 	p.want, p.until, p.begun, p.settled = nil, until, want.kind != atExact, true
 	if lost != nil {

@@ -38,6 +38,7 @@ type settings struct {
 
 	group, shareGroup       string
 	mode                    commitMode
+	autocommitInterval      time.Duration
 	blockRebalance          bool
 	assigned, revoked, lost rebalanceFunc
 	adjust                  adjustFunc
@@ -142,7 +143,8 @@ func settingsOf(cl *kgo.Client) (s settings, err error) {
 		"OnPartitionsAssigned": to(&s.assigned), "OnPartitionsRevoked": to(&s.revoked), "OnPartitionsLost": to(&s.lost),
 		"AutoCommitCallback": to(&s.onCommit), "WithLogger": to(&s.logger), "WithHooks": to(&userHooks),
 		"FetchMaxBytes": to(&s.fetch.maxBytes), "FetchMaxPartitionBytes": to(&s.fetch.maxPartBytes),
-		"FetchMaxWait": to(&s.fetch.maxWait), "SeedBrokers": to(&s.fetch.seeds),
+		"AutoCommitInterval": to(&s.autocommitInterval),
+		"FetchMaxWait":       to(&s.fetch.maxWait), "SeedBrokers": to(&s.fetch.seeds),
 	} {
 		r.read(name, ptr)
 	}

@@ -3,8 +3,10 @@ package consumer
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/remotereader"
 )
@@ -41,6 +43,17 @@ func NewGroupTransactSession(reader remotereader.RemoteStorageReader, opts ...kg
 	return s, nil
 }
 
+// txnState is what a member knows of its transact session. It is guarded by c.mu.
+type txnState struct {
+	inTxn     map[*partition]bool // polled in this transaction
+	mustAbort bool                // one of those has been taken away
+	endingTxn bool                // kgo's End is running, and may rewind positions without logging it
+
+	// watchedTxns is for how many more transactions each poll must look for
+	// partitions that the session gave up without telling us.
+	watchedTxns int
+}
+
 // End is kgo's: it commits or aborts what was produced and polled since Begin.
 // After an abort, polls resume from the last commit.
 func (s *GroupTransactSession) End(ctx context.Context, commit kgo.TransactionEndTry) (committed bool, err error) {
@@ -52,54 +65,90 @@ func (s *GroupTransactSession) End(ctx context.Context, commit kgo.TransactionEn
 		}
 	}
 	c.mu.Lock()
-	m.dropDisowned()
-	m.followSeeks()
-	m.reportPending() // of a Records loop
-	if m.tainted {
+	m.reconcile()
+	m.mirrorPositions() // of a Records loop
+	if m.mustAbort {
 		commit = kgo.TryAbort
 	}
+	m.endingTxn = true
+	omitUnpolled := m.omitUnpolled()
 	c.unlock()
 
-	committed, err = s.session.End(ctx, commit)
+	committed, err = s.session.End(withPreCommit(ctx, kgo.PreTxnCommitFnContext, omitUnpolled), commit)
 
 	// kgo has rewound its own positions if it aborted: follow them.
 	c.mu.Lock()
 	defer c.unlock()
-	m.dropDisowned()
-	m.followSeeks()
+	m.endingTxn = false
+	m.reconcile()
 	if !committed && ctx.Err() == nil {
 		m.rewindUncommitted()
 	}
 	if err == nil {
 		clear(m.inTxn)
-		m.tainted = false
+		m.mustAbort, m.watchedTxns = false, max(m.watchedTxns-1, 0)
 	}
 	return committed, err
 }
 
+// omitUnpolled returns a function that removes from a transaction's commit the
+// partitions that are still at their start, as plain kgo has nothing to commit
+// there. The caller holds c.mu, as for the next four.
+func (m *member) omitUnpolled() func(*kmsg.TxnOffsetCommitRequest) error {
+	wanted := m.uncommitted(m.c.Client.UncommittedOffsets())
+	return func(req *kmsg.TxnOffsetCommitRequest) error {
+		for i := range req.Topics {
+			topic := &req.Topics[i]
+			topic.Partitions = slices.DeleteFunc(topic.Partitions, func(p kmsg.TxnOffsetCommitRequestTopicPartition) bool {
+				_, ok := wanted[topic.Topic][p.Partition]
+				return !ok
+			})
+		}
+		req.Topics = slices.DeleteFunc(req.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) bool { return len(t.Partitions) == 0 })
+		return nil
+	}
+}
+
 // rewindUncommitted returns to its start each partition that this member has not
-// committed. kgo goes back to the first position that it was told, which a report
-// that raced with a rebalance can have set. The caller holds c.mu.
+// committed. kgo goes back to the first position that it was given, which is a
+// later one if mirroring raced with a rebalance.
 func (m *member) rewindUncommitted() {
 	committed := offsets(m.c.Client.CommittedOffsets())
 	for key, p := range m.c.partitions {
-		if _, ok := committed.get(key); !ok && p.seeded && p.delivered != p.start {
-			m.tell(p, p.start)
+		if _, ok := committed.get(key); !ok && p.hasPosition && p.delivered != p.start {
+			m.setPosition(p, p.start)
 			p.seek(p.start)
-			p.delivered = p.start
+			m.sought(p, p.start)
 		}
 	}
 }
 
-// dropDisowned drops the partitions whose revoke the session kept from us: kgo
-// forgets a partition's position when it loses it. The caller holds c.mu.
-func (m *member) dropDisowned() {
+// expectHiddenRevokes is called for each revoke or loss that reaches us. A transact
+// session hides all later ones until End, and the last of them can still be running
+// during the next transaction.
+func (m *member) expectHiddenRevokes() {
+	if m.transactional {
+		m.watchedTxns = 2
+	}
+}
+
+// followEmbedded applies the seeks and the hidden revokes that a poll must not miss.
+func (m *member) followEmbedded() {
+	if m.watchedTxns > 0 {
+		m.reconcile()
+	} else {
+		m.followSeeks()
+	}
+}
+
+// dropDisowned drops the partitions whose revoke the session hid from us: kgo
+// forgets a partition's position when it loses it.
+func (m *member) dropDisowned(positions offsets) {
 	if !m.transactional {
 		return
 	}
-	positions := m.positions()
 	for key, p := range m.c.partitions {
-		if _, owned := positions.get(key); p.seeded && !owned {
+		if _, owned := positions.get(key); p.hasPosition && !owned {
 			m.c.drop(p)
 		}
 	}

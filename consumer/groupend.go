@@ -12,12 +12,13 @@ import (
 )
 
 const (
-	finaleTick  = 100 * time.Millisecond
-	finaleCheck = time.Second
+	idleCheckEvery  = 100 * time.Millisecond // whether this member has anything left
+	groupCheckEvery = time.Second            // the group's commits, once it has not
 )
 
-// A finale is what a member of a bounded group knows about the whole group.
-type finale struct {
+// A groupEnd is what a member of a bounded group knows of the whole group's progress
+// towards its end. It is guarded by c.mu.
+type groupEnd struct {
 	all        []leader.Key // the partitions of the group's topics; nil until known
 	pastTheEnd map[leader.Key]bool
 }
@@ -38,19 +39,19 @@ func (m *member) done() bool {
 func (m *member) watchForDone() {
 	c := m.c
 	var checked time.Time
-	for wait := time.Duration(0); await.Sleep(c.ctx, wait); wait = finaleTick {
+	for wait := time.Duration(0); await.Sleep(c.ctx, wait); wait = idleCheckEvery {
 		c.mu.Lock()
 		known, idle := m.all != nil, c.allFinished()
 		c.unlock()
-		if known && (!idle || time.Since(checked) < finaleCheck) {
+		if known && (!idle || time.Since(checked) < groupCheckEvery) {
 			continue
 		}
 		checked = time.Now()
 		if err := m.noteEnds(); err != nil {
 			c.log(kgo.LogLevelWarn, "cannot find the partitions' ends", leader.Key{Topic: c.group, Partition: -1}, err.Error())
-			await.Sleep(c.ctx, finaleCheck)
+			await.Sleep(c.ctx, groupCheckEvery)
 		} else if known {
-			m.followCommits()
+			m.exchangeProgress()
 		}
 	}
 }
@@ -102,10 +103,10 @@ func (c *Client) noteEnd(key leader.Key) error {
 	return err
 }
 
-// followCommits learns which partitions the others have finished, and shows them
+// exchangeProgress learns which partitions the others have finished, and shows them
 // ours. A commit stops after the last record, which markers or aborted data may
 // follow; so once the caller has committed that, we commit the end itself.
-func (m *member) followCommits() {
+func (m *member) exchangeProgress() {
 	c := m.c
 	commits, err := kadm.NewClient(c.Client).FetchOffsets(c.ctx, c.group)
 	if err != nil {
@@ -124,8 +125,8 @@ func (m *member) followCommits() {
 		if p == nil || !p.finished() || p.yielding || m.pastTheEnd[key] {
 			continue
 		}
-		if (commit.At >= p.delivered.Offset || p.delivered == p.start) && m.sow(p, p.pos) {
-			p.unreported = false
+		if (commit.At >= p.delivered.Offset || p.delivered == p.start) && m.initPosition(p, p.pos) {
+			p.unmirrored = false
 			ends.set(key.Topic, key.Partition, p.pos)
 		}
 	}

@@ -6,11 +6,12 @@ import (
 	"github.com/ktier/ktier/internal/await"
 )
 
-const houseTick = 250 * time.Millisecond
+const periodicCheckEvery = 250 * time.Millisecond
 
-// keepHouse does what no event prompts.
-func (c *Client) keepHouse() {
-	for await.Sleep(c.ctx, houseTick) {
+// runPeriodicChecks applies the pauses, seeks and commits that were made on the
+// embedded client, which does not notify us of them, and whatever falls due with time.
+func (c *Client) runPeriodicChecks() {
+	for await.Sleep(c.ctx, periodicCheckEvery) {
 		now := time.Now()
 		c.mu.Lock()
 		c.syncPauses(now)
@@ -22,9 +23,9 @@ func (c *Client) keepHouse() {
 			}
 		}
 		if c.member != nil {
-			c.member.followSeeks()
+			c.member.reconcile()
 		}
-		if len(c.pollers) > 0 && c.pollable(now) { // a refused seed is due again
+		if len(c.pollers) > 0 && c.pollable(now) { // a refused first position is due to be tried again
 			c.wake()
 		}
 		c.loans.forgetDropped()
