@@ -9,6 +9,9 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/ktier/ktier/remotereader/aiven"
 )
 
@@ -41,12 +44,19 @@ func readKeys(flags []string) (map[string]*rsa.PrivateKey, error) {
 	return keys, nil
 }
 
-// readText reads a file that holds a secret. Its error leaves out the name, in
-// case the secret itself was given.
+// readText reads a file that holds a secret, in the encoding that its byte order
+// mark names, if it has one, and ends its lines with \n. Its error leaves out the
+// name, in case the secret itself was given.
 func readText(file string) ([]byte, error) {
 	data, err := os.ReadFile(file)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, fmt.Errorf("cannot read the file: %w", pathErr.Err)
+	} else if err != nil {
+		return nil, err
 	}
-	return bytes.TrimPrefix(data, []byte("\uFEFF")), err
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err == nil && bytes.IndexByte(text, 0) >= 0 {
+		return nil, errors.New("the file has zero bytes, so it is binary, or UTF-16 with no byte order mark: save it as UTF-8 text")
+	}
+	return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))), err
 }

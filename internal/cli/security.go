@@ -5,9 +5,13 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -132,20 +136,47 @@ func (s *security) sasl() sasl.Mechanism {
 }
 
 func (s *security) secret() (string, error) {
-	flag, file, variable := "--sasl-password-file", s.passwordFile, passwordVariable
+	flag, file, variable, read := "--sasl-password-file", s.passwordFile, passwordVariable, readPassword
 	if s.mechanism == "oauthbearer" {
-		flag, file, variable = "--sasl-token-file", s.tokenFile, tokenVariable
+		flag, file, variable, read = "--sasl-token-file", s.tokenFile, tokenVariable, readToken
 	}
 	secret := os.Getenv(variable)
 	if file != "" {
-		data, err := readText(file)
-		if err != nil {
+		var err error
+		if secret, err = read(file); err != nil {
 			return "", fmt.Errorf("%s: %w", flag, err)
 		}
-		secret = string(data)
 	}
 	if secret = strings.TrimRight(secret, "\r\n"); secret == "" {
 		return "", fmt.Errorf("--sasl %s has no secret: put it in $%s or in a %s", s.mechanism, variable, flag)
 	}
 	return secret, nil
+}
+
+// readPassword refuses what a broker would only call a wrong password. It does
+// not trim spaces, since they may be part of one.
+func readPassword(file string) (string, error) {
+	text, err := readText(file)
+	lines := slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool { return strings.TrimSpace(line) == "" })
+	switch {
+	case err != nil || len(lines) == 0:
+		return "", err
+	case !utf8.Valid(text):
+		return "", errors.New("the file is not UTF-8, as Kafka's passwords are: save it as UTF-8 text")
+	case len(lines) > 1:
+		return "", errors.New("the file has several lines: leave only the password")
+	case strings.TrimSpace(lines[0]) != lines[0]:
+		return "", fmt.Errorf("the password has leading or trailing spaces: remove them or, if they belong to it, put it in $%s", passwordVariable)
+	}
+	return lines[0], nil
+}
+
+// readToken trims spaces, which a bearer token never has.
+func readToken(file string) (string, error) {
+	text, err := readText(file)
+	token := strings.TrimSpace(string(text))
+	if err == nil && strings.ContainsFunc(token, unicode.IsSpace) {
+		return "", errors.New("the token has a space or a line break within it: leave only the token, on one line")
+	}
+	return token, err
 }
