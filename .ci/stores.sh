@@ -92,10 +92,9 @@ JSON
 
 	export KTIER_TEST_AZURITE=http://127.0.0.1:${stores_ports[8]}/ktier
 	export KTIER_TEST_AZURITE_ACCOUNT=ktier KTIER_TEST_AZURITE_KEY=a3RpZXItdGVzdC1rZXk=
-	# The SDK sends a newer API version than Azurite knows.
 	AZURITE_ACCOUNTS=$KTIER_TEST_AZURITE_ACCOUNT:$KTIER_TEST_AZURITE_KEY \
 		"$azurite/node_modules/.bin/azurite-blob" --blobHost 127.0.0.1 --blobPort "${stores_ports[8]}" \
-		--inMemoryPersistence --disableTelemetry --skipApiVersionCheck --silent >"$stores_data/azurite.log" 2>&1 &
+		--inMemoryPersistence --disableTelemetry --silent >"$stores_data/azurite.log" 2>&1 &
 	stores_pids+=($!)
 
 	stores_await seaweedfs "${stores_pids[0]}" "$KTIER_TEST_SEAWEEDFS" &&

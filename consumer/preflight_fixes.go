@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,13 +13,14 @@ import (
 	"github.com/ktier/ktier/internal/layouts"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/site"
+	"github.com/ktier/ktier/internal/storeerr"
 	"github.com/ktier/ktier/remotereader"
 )
 
-const fixPlace = "check the bucket, the key prefix and the layout against the brokers' settings"
-
-// wrongRegion matches the S3 store's words, as this package links no cloud SDK.
-var wrongRegion = regexp.MustCompile(`is in region ([\w-]+), not`)
+const (
+	fixPlace    = "check the bucket, the key prefix and the layout against the brokers' settings"
+	fixNoBucket = "the bucket does not exist: check its name, and the account and endpoint that it is looked for in"
+)
 
 func (p Problem) sameFix(other Problem) bool { return p.Fix == other.Fix }
 
@@ -37,9 +37,13 @@ func diagnose(err error) (Problem, bool) {
 		reason = fallback.Missing // the bucket answered, and lacks the topic
 	}
 	p := Problem{Kind: string(reason), Detail: err.Error()}
-	switch region := wrongRegion.FindStringSubmatch(p.Detail); {
-	case region != nil:
-		p.Kind, p.Fix = "region", fmt.Sprintf("use the region %s (?region=%[1]s in the storage URL)", region[1])
+	switch region, wrongRegion := errors.AsType[*storeerr.RegionError](err); {
+	case wrongRegion && region.Actual == "":
+		p.Kind, p.Fix = "region", "set the bucket's region (?region= in the storage URL), and an endpoint in that region"
+	case wrongRegion:
+		p.Kind, p.Fix = "region", fmt.Sprintf("use an endpoint in the region %s, or none for AWS's own (?region=%[1]s and endpoint= in the storage URL)", region.Actual)
+	case errors.Is(err, storeerr.ErrNoBucket):
+		p.Kind, p.Fix = string(fallback.Missing), fixNoBucket
 	case reason == fallback.Denied:
 		p.Kind, p.Fix = "credentials", "use credentials that may get and list objects under the prefix; to those that may not list, S3 also denies a wrong prefix"
 	case reason == fallback.Expired:
@@ -62,20 +66,35 @@ func diagnose(err error) (Problem, bool) {
 	return p, true
 }
 
-// refineFixes names the right prefix or layout, where a wrong one may be the
-// cause and the reader is one of ours.
+// refineFixes names a missing bucket, or the right prefix or layout, where a wrong
+// one may be the cause and the reader is one of ours.
 func refineFixes(ctx context.Context, reader remotereader.RemoteStorageReader, topic string, problems []Problem) {
 	misplaced := func(p Problem) bool { return layouts.MayBeMisplaced(p.Kind) }
 	given, ours := site.Of(reader)
 	if !ours || !slices.ContainsFunc(problems, misplaced) {
 		return
 	}
-	found, ok := layouts.Search(ctx, given, topic)
+	var fix string
+	if lacksBucket(ctx, given) {
+		fix = fixNoBucket
+	} else if found, ok := layouts.Search(ctx, given, topic); ok {
+		fix = layouts.Fix(given, found, "")
+	}
 	for i, p := range problems {
-		if ok && misplaced(p) {
-			problems[i].Fix = layouts.Fix(given, found, "")
+		if fix != "" && misplaced(p) {
+			problems[i].Fix = fix
 		}
 	}
+}
+
+// lacksBucket asks a listing, since GCS answers a read alike for a missing object
+// and a missing bucket.
+func lacksBucket(ctx context.Context, given site.Site) bool {
+	bucket := remotereader.NewBucket(given.Store, remotereader.RetryPolicy{Attempts: 1})
+	for _, err := range bucket.List(ctx, remotereader.ListQuery{Prefix: given.Prefix + "ktier-bucket-probe", Folders: true}) {
+		return errors.Is(err, storeerr.ErrNoBucket)
+	}
+	return false
 }
 
 func holeProblem(r PartitionReport, nothingElse bool) Problem {

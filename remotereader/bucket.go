@@ -3,7 +3,6 @@ package remotereader
 import (
 	"context"
 	"fmt"
-	"iter"
 	"math"
 )
 
@@ -14,12 +13,14 @@ import (
 // Each error names the object and matches one of this package's kinds, except
 // that a caller whose context has ended gets that context's error. A Bucket is
 // safe for concurrent use and holds nothing that needs closing. It learns the
-// store's usual speed, so use one Bucket for each Store.
+// store's usual speed and whether it lists in order, so use one Bucket for each
+// Store.
 type Bucket struct {
 	store   Store
 	policy  RetryPolicy
 	limiter limiter
 	pace    pace
+	order   listOrder
 }
 
 // NewBucket returns a Bucket that reads from store.
@@ -63,51 +64,6 @@ func (b *Bucket) ReadAll(ctx context.Context, key string, limit int64) ([]byte, 
 		return nil, failure(ctx, "read "+key, err)
 	}
 	return t.buf[:got], nil
-}
-
-// List yields the pages of a listing, asking for each as the caller iterates.
-// It ends after an error. A store that is no [ObjectLister] is ErrUnsupported.
-func (b *Bucket) List(ctx context.Context, query ListQuery) iter.Seq2[ListPage, error] {
-	return func(yield func(ListPage, error) bool) {
-		query := query
-		seen := map[string]bool{}
-		for {
-			seen[query.Token] = true
-			page, err := b.listPage(ctx, query)
-			if err == nil && page.Next != "" && seen[page.Next] {
-				err = fmt.Errorf("the store repeats a page token: %w", ErrUnavailable)
-			}
-			if err != nil {
-				yield(ListPage{}, failure(ctx, fmt.Sprintf("list %q", query.Prefix), err))
-				return
-			}
-			if !yield(page, nil) || page.Next == "" {
-				return
-			}
-			query.Token = page.Next
-		}
-	}
-}
-
-func (b *Bucket) listPage(ctx context.Context, query ListQuery) (ListPage, error) {
-	lister, ok := b.store.(ObjectLister)
-	if !ok {
-		return ListPage{}, fmt.Errorf("this store cannot list keys: %w", ErrUnsupported)
-	}
-	var page ListPage
-	timeout := b.policy.StallTimeout
-	err := b.retry(ctx, func(ctx context.Context) (_ bool, err error) {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		page, err = lister.List(ctx, query)
-		if err != nil && ctx.Err() != nil {
-			err = stallError{timeout}
-			// A page shows no progress until it is whole, and may just be slow.
-			timeout *= 2
-		}
-		return false, err
-	})
-	return page, err
 }
 
 // failure turns the last error of an operation into the one its caller sees.

@@ -29,6 +29,20 @@ func (loopingLister) List(context.Context, remotereader.ListQuery) (remotereader
 	return remotereader.ListPage{Next: "again"}, nil
 }
 
+// slowToList returns a bucket that answers reads at once.
+func slowToList(keys []string, delay time.Duration) *remotereader.Bucket {
+	store := memstore.New()
+	for _, key := range keys {
+		store.Put(key, nil)
+	}
+	return remotereader.NewBucket(memstore.Faulty(store, func(_ string, _, n int64) (fault memstore.Fault) {
+		if n == 0 {
+			fault.Delay = delay
+		}
+		return fault
+	}), remotereader.RetryPolicy{})
+}
+
 func TestList(t *testing.T) {
 	keys := []string{"k1", "k2", "k3", "k4", "k5"}
 	threePages := func(t *testing.T, fault func(int64) memstore.Fault) *rig {
@@ -63,6 +77,22 @@ func TestList(t *testing.T) {
 		start := time.Now()
 		_, err := listKeys(r.ctx, r.Bucket)
 		if !slices.Equal(kindsOf(err), []error{remotereader.ErrUnavailable}) || time.Since(start) > 10*time.Second {
+			t.Errorf("got %v after %v", err, time.Since(start))
+		}
+	})
+	for _, delay := range []time.Duration{8 * time.Second, 100 * time.Second} {
+		bubble(t, "waits "+delay.String()+" for a page", func(t *testing.T) {
+			start := time.Now()
+			got, err := listKeys(t.Context(), slowToList(keys, delay))
+			if err != nil || !slices.Equal(got, keys) || time.Since(start) != delay {
+				t.Errorf("got %v and %v after %v", got, err, time.Since(start))
+			}
+		})
+	}
+	bubble(t, "does not wait for ever", func(t *testing.T) {
+		start := time.Now()
+		_, err := listKeys(t.Context(), slowToList(keys, time.Hour))
+		if !slices.Equal(kindsOf(err), []error{remotereader.ErrUnavailable}) || time.Since(start) > 5*time.Minute {
 			t.Errorf("got %v after %v", err, time.Since(start))
 		}
 	})

@@ -28,6 +28,9 @@ type RetryPolicy struct {
 	// StallTimeout is how long a request may go without progress before it is
 	// cancelled, 3 s by default. Two stalls in a row fail the read. It is also
 	// how long throttling must last, at one request at a time, to be an error.
+	//
+	// Waiting for credentials does not count, for up to a minute. A page of a
+	// listing may take 40 times as long, if the store answers reads meanwhile.
 	StallTimeout time.Duration
 
 	// DisableRacing stops a Bucket from starting a second request beside one
@@ -54,6 +57,7 @@ func (p RetryPolicy) withDefaults() RetryPolicy {
 	if p.StallTimeout <= 0 {
 		p.StallTimeout = 3 * time.Second
 	}
+	p.StallTimeout = min(p.StallTimeout, 365*24*time.Hour) // so that its multiples do not overflow
 	return p
 }
 
@@ -153,14 +157,14 @@ func withKind(err error) error {
 	return fmt.Errorf("%w: %w", ErrUnavailable, cause)
 }
 
-// A stallError reports a request that was cancelled for making no progress.
-type stallError struct{ timeout time.Duration }
+// A stallError is an ErrUnavailable that took a long wait to find out.
+type stallError struct{ error }
 
-func (e stallError) Error() string {
-	return fmt.Sprintf("%v: no progress for %v", ErrUnavailable, e.timeout)
+func (e stallError) Unwrap() error { return e.error }
+
+func noProgress(waited time.Duration) error {
+	return stallError{fmt.Errorf("%w: no progress for %v", ErrUnavailable, waited)}
 }
-
-func (stallError) Unwrap() error { return ErrUnavailable }
 
 func isStall(err error) bool {
 	_, ok := errors.AsType[stallError](err)

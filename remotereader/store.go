@@ -21,7 +21,9 @@ type Store interface {
 type ObjectLister interface {
 	Store
 
-	// List returns one page of keys, in rising byte order.
+	// List returns one page of keys. Together, the pages hold every key that
+	// the query asks for. They may hold one twice, and come in any order unless
+	// they are marked InOrder: [Bucket.List] sorts that out.
 	List(ctx context.Context, query ListQuery) (ListPage, error)
 }
 
@@ -50,6 +52,11 @@ type ListPage struct {
 
 	// Next is empty on the last page.
 	Next string
+
+	// InOrder is the store's promise that keys come in rising byte order, within
+	// each page and from one to the next. Set it only if the service documents
+	// that. It saves a [Bucket] from reading a long listing whole to find out.
+	InOrder bool
 }
 
 // An Object is one entry of a listing.

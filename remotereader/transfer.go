@@ -7,6 +7,8 @@ import (
 	"io"
 	"sync/atomic"
 	"time"
+
+	"github.com/ktier/ktier/remotereader/internal/login"
 )
 
 const (
@@ -62,8 +64,9 @@ func (r *request) close() {
 // or the object has ended.
 func (t *transfer) attempt(ctx context.Context) (progressed bool, err error) {
 	t.bucket.pace.sawAttempt()
-	first := t.newRequest(ctx)
-	w := startWatch(ctx, t, first)
+	waiting := new(login.Wait)
+	first := t.newRequest(login.WithWait(ctx, waiting))
+	w := startWatch(ctx, t, first, waiting)
 	if err = t.send(first); err == nil {
 		err = t.receive(w, first.body)
 	}
@@ -77,9 +80,7 @@ func (t *transfer) attempt(ctx context.Context) (progressed bool, err error) {
 		err = t.takeOver(w, winner)
 		winner.close()
 	}
-	if stalled := w.stop(); stalled && err != nil {
-		err = stallError{t.bucket.policy.StallTimeout}
-	}
+	err = w.stop(err)
 	got := t.done.Load() - first.from
 	return got > 0 && got >= min(progressBytes, int64(len(t.buf))/progressShare), err
 }

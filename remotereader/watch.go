@@ -3,6 +3,8 @@ package remotereader
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"math"
 	"sync"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ktier/ktier/internal/iostats"
+	"github.com/ktier/ktier/remotereader/internal/login"
 )
 
 const (
@@ -31,6 +34,7 @@ type watch struct {
 	ctx      context.Context
 	transfer *transfer
 	stats    *iostats.Counters
+	login    *login.Wait // of the first request
 	rivals   sync.WaitGroup
 
 	// finishLine is the transfer's progress at which the current request wins
@@ -48,6 +52,9 @@ type watch struct {
 	onPace   mark   // when it last met the pace's quota
 	stalled  bool
 	stopped  bool
+
+	// excused is how long the first request was seen to wait for credentials.
+	excused time.Duration
 }
 
 // A mark is a transfer's progress at one moment.
@@ -64,9 +71,9 @@ type rival struct {
 
 func (r *rival) reader() io.Reader { return io.MultiReader(bytes.NewReader(r.head), r.body) }
 
-func startWatch(ctx context.Context, t *transfer, first *request) *watch {
+func startWatch(ctx context.Context, t *transfer, first *request, waiting *login.Wait) *watch {
 	start := mark{first.started, first.from}
-	w := &watch{ctx: ctx, transfer: t, stats: iostats.From(ctx), current: first, alive: start, onPace: start}
+	w := &watch{ctx: ctx, transfer: t, stats: iostats.From(ctx), login: waiting, current: first, alive: start, onPace: start}
 	w.finishLine.Store(math.MaxInt64)
 
 	wait := min(minLateness, t.bucket.policy.StallTimeout)
@@ -77,20 +84,30 @@ func startWatch(ctx context.Context, t *transfer, first *request) *watch {
 	return w
 }
 
-// stop ends the watch and every rival, and says whether the attempt stalled.
-func (w *watch) stop() (stalled bool) {
+// stop ends the watch and every rival. It takes the attempt's error, and returns
+// it as a stall if it was one.
+func (w *watch) stop(err error) error {
 	w.mu.Lock()
 	w.stopped = true
 	w.timer.Stop()
 	w.dropRival()
-	stalled = w.stalled
+	stalled, excused := w.stalled, w.excused
 	w.mu.Unlock()
 
 	w.rivals.Wait()
 	if unused := w.takeWinner(); unused != nil {
 		unused.close()
 	}
-	return stalled
+	switch timeout := w.transfer.bucket.policy.StallTimeout; {
+	case err == nil:
+	case stalled && excused >= login.TimeLimit:
+		return stallError{fmt.Errorf("%w: %w", ErrUnavailable, login.ErrTimeLimit)}
+	case stalled:
+		return noProgress(timeout)
+	case excused >= timeout && errors.Is(err, ErrUnavailable):
+		return stallError{err} // too slow a failure to repeat as often as a quick one
+	}
+	return err
 }
 
 func (w *watch) check() {
@@ -108,6 +125,12 @@ func (w *watch) check() {
 	w.alive.at = w.alive.at.Add(overslept)
 	w.onPace.at = w.onPace.at.Add(overslept)
 
+	// Nor is a wait for credentials, which has its own limit. Races go on, since
+	// an SDK can hold up one request to renew a token that others may still use.
+	if w.login.Active() && !w.answered && w.excused < login.TimeLimit {
+		w.excused = now.at.Sub(w.current.started)
+		w.alive = now
+	}
 	if now.done-w.alive.done >= stallQuota {
 		w.alive = now
 	}

@@ -31,7 +31,8 @@ type Fault struct {
 	// Cut ends the body with an ErrUnavailable.
 	Cut bool
 
-	// Stall holds the body up until the request is cancelled.
+	// Stall holds the body up until the request is cancelled. With an At of 0, it
+	// also holds up the answer that there is no such key.
 	Stall bool
 
 	// Rate, if positive, limits the whole body to so many bytes a second.
@@ -60,7 +61,10 @@ func (s faultyStore) ReadRange(ctx context.Context, key string, pos, n int64) (i
 		return nil, err
 	}
 	body, err := s.store.ReadRange(ctx, key, pos, n)
-	if err != nil {
+	if err != nil && fault.Stall && fault.At == 0 {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	} else if err != nil {
 		return nil, err
 	}
 	return &faultyBody{ReadCloser: body, ctx: ctx, fault: fault}, nil

@@ -107,7 +107,7 @@ func (s *stream) Read(p []byte) (int, error) {
 // List implements [remotereader.ObjectLister].
 func (s *Store) List(ctx context.Context, query remotereader.ListQuery) (remotereader.ListPage, error) {
 	s.lists.Add(1)
-	var page remotereader.ListPage
+	page := remotereader.ListPage{InOrder: true}
 	if err := ctx.Err(); err != nil {
 		return page, err
 	}

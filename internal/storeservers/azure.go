@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/bloberror"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 
@@ -27,7 +28,7 @@ func connectionString(o azure.Options) string {
 
 func containerClient(t testing.TB, connection, name string) *container.Client {
 	client, err := container.NewClientFromConnectionString(connection, name, &container.ClientOptions{
-		ClientOptions: azcore.ClientOptions{Transport: uploadClient(t)},
+		ClientOptions: azcore.ClientOptions{Transport: uploadClient(t), PerCallPolicies: []policy.Policy{azure.PinVersion()}},
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -116,6 +116,31 @@ func TestS3WebIdentityIsRenewed(t *testing.T) {
 	}
 }
 
+func TestS3RoleWithNoRegion(t *testing.T) {
+	isolate(t)
+	t.Setenv("AWS_CONFIG_FILE", writeFile(t, `[default]
+role_arn = arn:aws:iam::123456789012:role/reader
+source_profile = base
+[profile base]
+aws_access_key_id = id
+aws_secret_access_key = hunter2
+`))
+	t.Setenv("AWS_MAX_ATTEMPTS", "1")
+	var sts issuer
+	t.Setenv("AWS_ENDPOINT_URL_STS", sts.serve(t, `<AssumeRoleResponse><AssumeRoleResult><Credentials>
+		<AccessKeyId>id</AccessKeyId><SecretAccessKey>hunter2</SecretAccessKey><SessionToken>%d</SessionToken>
+		<Expiration>2999-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>`))
+	rawURL := "s3://bucket?path_style=true&endpoint=" + serve(t, func(http.ResponseWriter, *http.Request) {})
+	if err := open(t, rawURL)(); err != nil || sts.issued.Load() != 1 {
+		t.Errorf("got %v with %d tokens issued", err, sts.issued.Load())
+	}
+
+	sts.refusal.Store(http.StatusTooManyRequests)
+	if _, err := Open(t.Context(), rawURL); !errors.Is(err, remotereader.ErrUnavailable) {
+		t.Errorf("a busy issuer gave %v, want ErrUnavailable", err)
+	}
+}
+
 func TestGCSWorkloadIdentityIsRenewed(t *testing.T) {
 	isolate(t)
 	var sts issuer

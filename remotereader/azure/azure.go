@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
@@ -18,32 +19,48 @@ import (
 	"github.com/ktier/ktier/remotereader/internal/httpstore"
 )
 
+// pageSize is a fifth of what Azure sends by default, so that a page comes sooner.
+const pageSize int32 = 1000
+
 // A Store reads one container. It needs the Storage Blob Data Reader role, or a
 // SAS with the read permission, and list too for listing.
 type Store struct {
-	client    *container.Client
-	transport *http.Transport // nil if the client is the user's
+	client  *container.Client
+	inOrder bool // the endpoint is Azure's own, which documents its order
+
+	// Both are nil if the client is the user's.
+	transport  *http.Transport
+	credential *sharedCredential
 }
 
 // New returns a store that reads through client, with the SDK's retries turned
 // off for its own calls. The SDK's default transport keeps only 10 idle
-// connections, too few for parallel reads; [Open] makes a better one.
-func New(client *container.Client) *Store { return &Store{client: client} }
+// connections, too few for parallel reads; [Open] makes a better one. The
+// client should have the policy of [PinVersion].
+func New(client *container.Client) *Store {
+	inOrder := httpstore.InDomain(client.URL(), "core.windows.net", "storage.azure.net", "core.usgovcloudapi.net", "core.chinacloudapi.cn")
+	return &Store{client: client, inOrder: inOrder}
+}
 
 // Close drops the idle connections of a store made by [Open].
 func (s *Store) Close() error {
 	if s.transport != nil {
+		s.credential.fetcher.Close()
 		s.transport.CloseIdleConnections()
 	}
 	return nil
 }
 
 func oneRequest(ctx context.Context) context.Context {
+	ctx = context.WithValue(ctx, startKey{}, time.Now())
 	return policy.WithRetryOptions(ctx, policy.RetryOptions{MaxRetries: -1})
 }
 
 // ReadRange implements [remotereader.Store].
 func (s *Store) ReadRange(ctx context.Context, key string, pos, n int64) (io.ReadCloser, error) {
+	ctx, answered := httpstore.ReportLogin(ctx)
+	defer answered()
+
 	// The range goes in x-ms-range, where net/http does not see it, so it would
 	// ask for gzip and inflate from the middle of a blob.
 	ctx = policy.WithHTTPHeader(oneRequest(ctx), http.Header{"Accept-Encoding": {"identity"}})
@@ -76,6 +93,7 @@ func (s *Store) List(ctx context.Context, query remotereader.ListQuery) (remoter
 	if err != nil {
 		return remotereader.ListPage{}, translate(err)
 	}
+	page.InOrder = s.inOrder
 	for _, item := range blobs {
 		// StartFrom is inclusive.
 		if key := valueOr(item.Name, ""); key > query.After && item.Properties != nil {
@@ -89,9 +107,10 @@ var errNoListing = errors.New("the reply is not a listing")
 
 func (s *Store) listFlat(ctx context.Context, query remotereader.ListQuery) (page remotereader.ListPage, _ []*container.BlobItem, _ error) {
 	out, err := s.client.NewListBlobsFlatPager(&container.ListBlobsFlatOptions{
-		Prefix:    optional(query.Prefix),
-		Marker:    optional(query.Token),
-		StartFrom: optional(query.After),
+		Prefix:     optional(query.Prefix),
+		Marker:     optional(query.Token),
+		StartFrom:  optional(query.After),
+		MaxResults: new(pageSize),
 	}).NextPage(ctx)
 	if err != nil {
 		return page, nil, err
@@ -105,8 +124,9 @@ func (s *Store) listFlat(ctx context.Context, query remotereader.ListQuery) (pag
 
 func (s *Store) listFolders(ctx context.Context, query remotereader.ListQuery) (page remotereader.ListPage, _ []*container.BlobItem, _ error) {
 	out, err := s.client.NewListBlobsHierarchyPager("/", &container.ListBlobsHierarchyOptions{
-		Prefix: optional(query.Prefix),
-		Marker: optional(query.Token),
+		Prefix:     optional(query.Prefix),
+		Marker:     optional(query.Token),
+		MaxResults: new(pageSize),
 	}).NextPage(ctx)
 	if err != nil {
 		return page, nil, err
@@ -135,8 +155,11 @@ func refusalOf(err error) (httpstore.Refusal, bool) {
 }
 
 func translate(err error) error {
-	if token, ok := errors.AsType[tokenError](err); ok {
-		return httpstore.CredentialsError(token.error)
+	if token, ok := errors.AsType[*tokenError](err); ok {
+		return credentialsError(token.error)
+	}
+	if fromAzidentity.MatchString(err.Error()) { // through a user's client
+		return credentialsError(err)
 	}
 	if refusal, ok := refusalOf(err); ok {
 		return refusal.Err()

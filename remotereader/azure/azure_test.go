@@ -87,3 +87,27 @@ func TestOptions(t *testing.T) {
 		}
 	}
 }
+
+func TestVersionAndPageSize(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if versions := r.Header.Values("X-Ms-Version"); len(versions) != 1 || versions[0] != serviceVersion {
+			t.Errorf("%s asks for the versions %q", r.URL, versions)
+		}
+		if query := r.URL.Query(); query.Has("comp") && query.Get("maxresults") != "1000" {
+			t.Errorf("%s does not set the page size", r.URL)
+		}
+		_, _ = io.WriteString(w, "<EnumerationResults><Blobs/></EnumerationResults>")
+	}))
+	defer server.Close()
+	store, err := Open(t.Context(), "container", Options{Endpoint: server.URL, Anonymous: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer store.Close()
+	_, readErr := remotereader.NewBucket(store, remotereader.RetryPolicy{}).ReadAll(t.Context(), "key", 100)
+	page, flatErr := store.List(t.Context(), remotereader.ListQuery{})
+	_, foldersErr := store.List(t.Context(), remotereader.ListQuery{Folders: true})
+	if err := errors.Join(readErr, flatErr, foldersErr); err != nil || page.InOrder {
+		t.Errorf("got %v, and InOrder is %v for an emulator", err, page.InOrder)
+	}
+}

@@ -44,14 +44,19 @@ type Options struct {
 // Open returns a store with a client of its own, tuned for parallel reads. It
 // makes no request.
 func Open(_ context.Context, containerName string, options Options) (*Store, error) {
-	transport := httpstore.NewTransport()
+	transport, credential := httpstore.NewTransport(), &sharedCredential{source: options.Credential}
+	if options.Credential != nil {
+		options.Credential = credential
+	}
 	client, err := newClient(containerName, options, &container.ClientOptions{
-		ClientOptions: azcore.ClientOptions{Transport: httpstore.NewClient(transport)},
+		ClientOptions: azcore.ClientOptions{Transport: httpstore.NewClient(transport), PerCallPolicies: []policy.Policy{PinVersion()}},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("azure: %w", err)
 	}
-	return &Store{client: client, transport: transport}, nil
+	store := New(client)
+	store.transport, store.credential = transport, credential
+	return store, nil
 }
 
 func newClient(name string, o Options, clientOptions *container.ClientOptions) (*container.Client, error) {
@@ -94,22 +99,9 @@ func newClient(name string, o Options, clientOptions *container.ClientOptions) (
 		}
 		return container.NewClientWithSharedKeyCredential(address, key, clientOptions)
 	case o.Credential != nil:
-		return container.NewClient(address, markedCredential{o.Credential}, clientOptions)
+		return container.NewClient(address, o.Credential, clientOptions)
 	case o.SAS != "":
 		address += "?" + strings.TrimPrefix(o.SAS, "?")
 	}
 	return container.NewClientWithNoCredential(address, clientOptions)
-}
-
-// markedCredential lets a failure to get a token be told from a network error.
-type markedCredential struct{ azcore.TokenCredential }
-
-type tokenError struct{ error }
-
-func (c markedCredential) GetToken(ctx context.Context, options policy.TokenRequestOptions) (azcore.AccessToken, error) {
-	token, err := c.TokenCredential.GetToken(ctx, options)
-	if err != nil {
-		return token, tokenError{err}
-	}
-	return token, nil
 }

@@ -3,53 +3,71 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"syscall"
 
+	"github.com/ktier/ktier/internal/storeerr"
 	"github.com/ktier/ktier/remotereader"
 )
 
 // A Store reads the files under one folder. A key is a path within it, with
-// slashes. Neither a key nor a symbolic link can lead out of the folder.
+// slashes. A key cannot name a path outside the folder, but symbolic links are
+// followed wherever they lead, such as to another volume.
 //
 // A system call cannot be cancelled, so a hung network mount hangs the read.
 type Store struct{ dir string }
 
 // New returns a store over dir, which need not exist yet.
-func New(dir string) *Store { return &Store{dir: dir} }
+func New(dir string) *Store { return &Store{dir: cmp.Or(dir, ".")} }
 
 // ReadRange implements [remotereader.Store].
 func (s *Store) ReadRange(ctx context.Context, key string, pos, n int64) (io.ReadCloser, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if !fs.ValidPath(key) {
+	name, err := s.pathOf(key)
+	if err != nil {
 		return nil, fmt.Errorf("key is not a plain path within %s: %w", s.dir, remotereader.ErrMissing)
 	}
-	root, err := os.OpenRoot(s.dir)
-	if err != nil {
-		return nil, withKind(err)
-	}
-	defer root.Close()
-
 	// Opening a named pipe would block.
-	info, err := root.Stat(key)
+	info, err := os.Stat(name)
 	if err != nil {
-		return nil, withKind(err)
+		return nil, cmp.Or(s.checkFolder(), withKind(err))
 	}
 	if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("not a regular file: %w", remotereader.ErrMissing)
 	}
-	f, err := root.Open(key)
+	f, err := os.Open(name)
 	if err != nil {
 		return nil, withKind(err)
 	}
-	return &stream{f, ctx, io.NewSectionReader(f, pos, min(n, max(0, info.Size()-pos)))}, nil
+	// Only reading shows where the file ends: on NFS, info can have a stale size.
+	return &stream{f, ctx, io.NewSectionReader(f, pos, n)}, nil
+}
+
+// pathOf fails for a key that is not a plain path within the folder.
+func (s *Store) pathOf(key string) (string, error) {
+	local, err := filepath.Localize(key)
+	return s.dir + string(filepath.Separator) + local, err
+}
+
+// checkFolder fails if the store's folder is not there.
+func (s *Store) checkFolder() error {
+	info, err := os.Stat(s.dir)
+	switch {
+	case absent(err) || err == nil && !info.IsDir():
+		return fmt.Errorf("%w: %w: %s is not a folder", remotereader.ErrMissing, storeerr.ErrNoBucket, s.dir)
+	case err != nil:
+		return withKind(err)
+	}
+	return nil
 }
 
 type stream struct {
@@ -74,12 +92,11 @@ func absent(err error) bool {
 }
 
 func withKind(err error) error {
-	_, fromSystem := errors.AsType[syscall.Errno](err)
 	kind := remotereader.ErrUnavailable
 	switch {
 	case absent(err):
 		kind = remotereader.ErrMissing
-	case errors.Is(err, fs.ErrPermission), !fromSystem: // os.Root refuses an escape without an errno
+	case errors.Is(err, fs.ErrPermission):
 		kind = remotereader.ErrDenied
 	}
 	return fmt.Errorf("%w: %w", kind, err)

@@ -23,9 +23,11 @@ const pageSize = 1000
 type Store struct {
 	bucket *storage.BucketHandle
 
-	// Both are nil if the client is the user's.
+	// These are unset if the client is the user's.
 	client    *storage.Client
 	transport *http.Transport
+	tokens    *sharedTokens
+	inOrder   bool // the endpoint is Google's own, which documents its order
 }
 
 // New returns a store that reads through a handle from the user's client, with
@@ -40,12 +42,16 @@ func (s *Store) Close() error {
 	if s.client == nil {
 		return nil
 	}
+	s.tokens.fetcher.Close()
 	defer s.transport.CloseIdleConnections()
 	return s.client.Close()
 }
 
 // ReadRange implements [remotereader.Store].
 func (s *Store) ReadRange(ctx context.Context, key string, pos, n int64) (io.ReadCloser, error) {
+	ctx, answered := httpstore.ReportLogin(ctx)
+	defer answered()
+
 	// The SDK reopens a cut body without pause or limit, whatever its retry
 	// policy. So the read is cancelled if it asks for a connection once open.
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -107,7 +113,7 @@ func (s *Store) List(ctx context.Context, query remotereader.ListQuery) (remoter
 	info := objects.PageInfo()
 	info.MaxSize, info.Token = pageSize, query.Token
 
-	var page remotereader.ListPage
+	page := remotereader.ListPage{InOrder: s.inOrder}
 	for more := true; more; more = info.Remaining() > 0 {
 		object, err := objects.Next()
 		switch {

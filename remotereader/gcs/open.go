@@ -17,6 +17,8 @@ import (
 	"github.com/ktier/ktier/remotereader/internal/httpstore"
 )
 
+const emulatorVariable = "STORAGE_EMULATOR_HOST"
+
 // Options say how [Open] reaches a bucket.
 type Options struct {
 	// Endpoint is the URL of an emulator or a private endpoint, with or without
@@ -46,8 +48,8 @@ func Open(ctx context.Context, bucket string, options Options) (*Store, error) {
 	// The SDK keeps the context, to refresh tokens with.
 	ctx = context.WithoutCancel(ctx)
 
-	transport := httpstore.NewTransport()
-	authenticated, err := authenticate(ctx, transport, options)
+	transport, tokens := httpstore.NewTransport(), new(sharedTokens)
+	authenticated, err := authenticate(ctx, transport, tokens, options)
 	if err != nil {
 		return nil, fmt.Errorf("gcs: %w", httpstore.CredentialsError(err))
 	}
@@ -63,14 +65,16 @@ func Open(ctx context.Context, bucket string, options Options) (*Store, error) {
 		return nil, fmt.Errorf("gcs: %s", httpstore.Redact(err.Error()))
 	}
 	store := New(client.Bucket(bucket).UserProject(options.UserProject))
-	store.client, store.transport = client, transport
+	store.client, store.transport, store.tokens = client, transport, tokens
+	store.inOrder = os.Getenv(emulatorVariable) == "" && (options.Endpoint == "" || httpstore.InDomain(options.Endpoint, "googleapis.com"))
 	return store, nil
 }
 
-func authenticate(ctx context.Context, base http.RoundTripper, options Options) (http.RoundTripper, error) {
+// authenticate returns a transport that gets its tokens through tokens.
+func authenticate(ctx context.Context, base http.RoundTripper, tokens *sharedTokens, options Options) (http.RoundTripper, error) {
 	creds := options.Credentials
 	if creds == nil {
-		if options.Anonymous || os.Getenv("STORAGE_EMULATOR_HOST") != "" {
+		if options.Anonymous || os.Getenv(emulatorVariable) != "" {
 			return base, nil
 		}
 		// Workload identity federation needs the broader scope.
@@ -80,5 +84,7 @@ func authenticate(ctx context.Context, base http.RoundTripper, options Options) 
 			return nil, err
 		}
 	}
-	return htransport.NewTransport(ctx, base, option.WithAuthCredentials(creds), option.WithTelemetryDisabled())
+	shared := *creds
+	tokens.source, shared.TokenProvider = creds.TokenProvider, tokens
+	return htransport.NewTransport(ctx, base, option.WithAuthCredentials(&shared), option.WithTelemetryDisabled())
 }

@@ -3,37 +3,32 @@ package s3
 import (
 	"errors"
 	"fmt"
-	"net/http"
-	"regexp"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/internal/httpstore"
 )
 
-func (s *Store) translate(err error) error {
-	refusal, header, ok := refusalOf(err)
-	switch {
-	case !ok && sent(err):
-		return httpstore.NetworkError(err)
-	case !ok:
-		return credentialsError(err)
-	}
-
-	options := s.client.Options()
-	if region := bucketRegion(refusal, header); region != "" && region != options.Region {
-		return fmt.Errorf("bucket %s is in region %s, not %s: %w",
-			s.bucket, region, options.Region, refusal.ErrAs(remotereader.ErrDenied))
-	}
-	err = refusal.Err()
-	if cache, ok := options.Credentials.(*aws.CredentialsCache); ok && errors.Is(err, remotereader.ErrExpired) {
+// refused returns the error for a refusal by S3, and drops expired credentials.
+func (s *Store) refused(refusal httpstore.Refusal) error {
+	err := refusal.Err()
+	if cache, ok := s.client.Options().Credentials.(*aws.CredentialsCache); ok && errors.Is(err, remotereader.ErrExpired) {
 		cache.Invalidate()
 	}
 	return err
+}
+
+// unanswered returns the error for a call that failed with no refusal by S3.
+func unanswered(err error) error {
+	if sent(err) {
+		return httpstore.NetworkError(err)
+	}
+	return credentialsError(err)
 }
 
 // sent says whether the call got as far as S3. If not, err can still hold a
@@ -48,29 +43,24 @@ func sent(err error) bool {
 	return !nested && (response || httpstore.Unreachable(err))
 }
 
-func refusalOf(err error) (httpstore.Refusal, http.Header, bool) {
+// refusalOf returns S3's refusal, if err is one.
+func refusalOf(err error) (httpstore.Refusal, *smithyhttp.Response, bool) {
 	response, ok := errors.AsType[*awshttp.ResponseError](err)
 	if !ok || !sent(err) || response.HTTPStatusCode() < 300 {
 		return httpstore.Refusal{}, nil, false
 	}
-	refusal := httpstore.Refusal{Status: response.HTTPStatusCode()}
+	return describe(err), response.Response, true
+}
+
+// describe returns the status and code in err, whichever service sent them.
+func describe(err error) (refusal httpstore.Refusal) {
+	if response, ok := errors.AsType[*awshttp.ResponseError](err); ok {
+		refusal.Status = response.HTTPStatusCode()
+	}
 	if api, ok := errors.AsType[smithy.APIError](err); ok {
 		refusal.Code, refusal.Detail = api.ErrorCode(), api.ErrorMessage()
 	}
-	return refusal, response.Response.Header, true
-}
-
-var expectedRegion = regexp.MustCompile(`expecting '([\w-]+)'`)
-
-// bucketRegion returns the region that a wrong-region refusal names.
-func bucketRegion(refusal httpstore.Refusal, header http.Header) string {
-	if refusal.Status > http.StatusBadRequest {
-		return ""
-	}
-	if match := expectedRegion.FindStringSubmatch(refusal.Detail); match != nil {
-		return match[1]
-	}
-	return header.Get("X-Amz-Bucket-Region")
+	return refusal
 }
 
 func credentialsError(err error) error {
@@ -78,8 +68,8 @@ func credentialsError(err error) error {
 		// Its text can quote what the process printed.
 		return fmt.Errorf("%w: credential_process failed or printed no valid credentials", remotereader.ErrDenied)
 	}
-	if response, ok := errors.AsType[*awshttp.ResponseError](err); ok && response.HTTPStatusCode() >= 500 {
-		return httpstore.NetworkError(err)
+	if refusal := describe(err); refusal.Status != 0 {
+		return httpstore.Redacted(refusal.IssuerKind(), fmt.Errorf("get credentials: %w", err))
 	}
 	return httpstore.CredentialsError(err)
 }

@@ -1,7 +1,6 @@
 package s3
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -10,18 +9,21 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/endpointcreds"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/ktier/ktier/remotereader/internal/httpstore"
+	"github.com/ktier/ktier/remotereader/internal/login"
 )
 
 // Options say how [Open] reaches a bucket. What they leave out comes from AWS's
 // usual environment variables and files, which are not read at all if
 // Credentials and Region are both set.
 type Options struct {
-	// Region is the bucket's region. With none here or in the environment, it
-	// is us-east-1, which most compatible servers accept.
+	// Region is where the bucket is looked for first, and where a role is
+	// assumed. With none here or in the environment, it is us-east-1, which most
+	// compatible servers accept.
 	Region string
 
 	// Endpoint is the URL of a compatible server.
@@ -64,7 +66,6 @@ func Open(ctx context.Context, bucket string, options Options) (*Store, error) {
 		}
 	}
 	store := New(awss3.NewFromConfig(cfg, func(o *awss3.Options) {
-		o.Region = cmp.Or(o.Region, "us-east-1")
 		o.HTTPClient = httpstore.NewClient(transport)
 		o.Logger = logging.Nop{} // or each request that loses a race is a line on standard error
 		o.UsePathStyle = options.PathStyle
@@ -91,13 +92,21 @@ func loadConfig(ctx context.Context, options Options) (aws.Config, error) {
 		credentials = aws.AnonymousCredentials{}
 	}
 
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(options.Region), config.WithCredentialsProvider(credentials))
+	// All requests share one fetch of credentials, which the SDK never cancels.
+	limited := awshttp.NewBuildableClient().WithTimeout(login.TimeLimit)
+	cfg, err := config.LoadDefaultConfig(ctx,
+		config.WithRegion(options.Region),
+		config.WithDefaultRegion(defaultRegion), // STS needs one too
+		config.WithCredentialsProvider(credentials),
+		config.WithHTTPClient(limited),
+		config.WithEndpointCredentialOptions(func(o *endpointcreds.Options) { o.HTTPClient = limited }),
+	)
 	if err != nil {
 		return aws.Config{}, fmt.Errorf("load AWS configuration: %w", err)
 	}
-	// The chain can take longer to fail than a read waits for its first byte,
-	// which would hide the cause.
 	if credentials == nil {
+		ctx, cancel := context.WithTimeout(ctx, login.TimeLimit)
+		defer cancel()
 		if _, err := cfg.Credentials.Retrieve(ctx); err != nil {
 			return aws.Config{}, credentialsError(err)
 		}

@@ -24,7 +24,8 @@ const (
 // A SignFunc returns a URL from which the object can be read with a ranged GET:
 // an S3 presigned URL, a GCS signed URL or an Azure SAS URL. It is called
 // concurrently, for different keys. To refuse a key, it wraps
-// [remotereader.ErrDenied]; an error of no kind is retried.
+// [remotereader.ErrDenied]; an error of no kind is retried. It may take up to a
+// minute.
 type SignFunc func(ctx context.Context, key string) (url string, err error)
 
 // A Store reads objects through signed URLs. It keeps each URL until the server
@@ -76,6 +77,8 @@ func (s *Store) Close() error {
 
 // ReadRange implements [remotereader.Store].
 func (s *Store) ReadRange(ctx context.Context, key string, pos, n int64) (io.ReadCloser, error) {
+	ctx, answered := httpstore.ReportLogin(ctx)
+	defer answered()
 	slot := s.slotFor(key)
 	url, err := s.urlFor(ctx, key, slot)
 	if err != nil {

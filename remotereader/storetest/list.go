@@ -48,7 +48,54 @@ func (s suite) list(t *testing.T) {
 			got, want := s.listAll(t, c.query), s.expect(c.query)
 			compare(t, "object", got.Objects, want.Objects)
 			compare(t, "folder", got.Folders, want.Folders)
+			s.checkPages(t, c.query, want)
 		})
+	}
+}
+
+// checkPages looks at the store's own pages, before a Bucket has sorted them.
+func (s suite) checkPages(t *testing.T, query remotereader.ListQuery, want remotereader.ListPage) {
+	t.Helper()
+	var objects []remotereader.Object
+	seen, promised := map[remotereader.Object]bool{}, false
+	for more := true; more; more = query.Token != "" {
+		// A Bucket repeats a request that fails or is slow, so a token must last.
+		page := s.listPage(t, query)
+		if query.Token != "" {
+			page = s.listPage(t, query)
+		}
+		for _, object := range page.Objects {
+			if !seen[object] {
+				seen[object], objects = true, append(objects, object)
+			}
+		}
+		promised, query.Token = promised || page.InOrder, page.Next
+	}
+	byKey := func(a, b remotereader.Object) int { return strings.Compare(a.Key, b.Key) }
+	if promised && !slices.IsSortedFunc(objects, byKey) {
+		t.Error("a page is marked InOrder, but the keys are not in order")
+	}
+	slices.SortFunc(objects, byKey)
+	compare(t, "the store's own object", objects, want.Objects)
+}
+
+func (s suite) listPage(t *testing.T, query remotereader.ListQuery) remotereader.ListPage {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	page, err := s.store.(remotereader.ObjectLister).List(ctx, query)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return page
+}
+
+// cancelList checks that a listing that was cut short does not pass for a whole one.
+func (s suite) cancelList(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := s.store.(remotereader.ObjectLister).List(ctx, remotereader.ListQuery{Prefix: "list/"}); err == nil {
+		t.Error("a listing with a cancelled context succeeded")
 	}
 }
 

@@ -38,6 +38,7 @@ func Run(t *testing.T, open func(t *testing.T, objects map[string][]byte) remote
 	s := suite{objects: fixture()}
 	s.store = open(t, s.objects)
 
+	t.Run("CancelOthers", s.cancelOthers) // first, while the store may have no token yet
 	t.Run("Ranges", s.ranges)
 	t.Run("OddKeys", s.oddKeys)
 	t.Run("Missing", s.missing)
@@ -47,6 +48,7 @@ func Run(t *testing.T, open func(t *testing.T, objects map[string][]byte) remote
 	t.Run("Bucket", s.bucket)
 	if _, ok := s.store.(remotereader.ObjectLister); ok {
 		t.Run("List", s.list)
+		t.Run("CancelList", s.cancelList)
 	}
 }
 
@@ -155,6 +157,23 @@ func (s suite) cancel(t *testing.T) {
 	if _, err := s.read(ctx, smallKey, 0, 1); err == nil {
 		t.Error("a read with a cancelled context succeeded")
 	}
+}
+
+// cancelOthers checks that reads which are cancelled, as those that lose a race
+// are, do not take down others with which they share a token or a connection.
+func (s suite) cancelOthers(t *testing.T) {
+	var wg sync.WaitGroup
+	for i := range 8 {
+		wg.Go(func() {
+			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Microsecond<<i)
+			defer cancel()
+			if got, err := s.read(ctx, smallKey, 0, 10); err == nil && len(got) != 10 {
+				t.Errorf("a cancelled read ended in io.EOF after %d of 10 bytes", len(got))
+			}
+		})
+		wg.Go(func() { s.checkRange(t, smallKey, 0, 10) })
+	}
+	wg.Wait()
 }
 
 func (s suite) closeEarly(t *testing.T) {

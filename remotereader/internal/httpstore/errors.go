@@ -5,13 +5,17 @@ import (
 	"encoding/xml"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/ktier/ktier/internal/storeerr"
 	"github.com/ktier/ktier/remotereader"
+	"github.com/ktier/ktier/remotereader/internal/login"
 )
 
 // A Refusal is a reply with an error status.
@@ -46,39 +50,10 @@ func (r Refusal) ErrAs(kind error) error {
 	if !plainCode.MatchString(name) {
 		name = http.StatusText(r.Status)
 	}
+	if slices.Contains(noBucketCodes, r.Code) {
+		kind = fmt.Errorf("%w: %w", kind, storeerr.ErrNoBucket)
+	}
 	return fmt.Errorf("%w: HTTP %d %s", kind, r.Status, name)
-}
-
-// S3 and Azure have no code of their own for a signed URL that has run out.
-var expiryDetail = regexp.MustCompile(`Request has expired|not valid in the specified (key )?time frame|Signed expiry time`)
-
-// Kind tells the kind from the code first, since S3 reports an archived object
-// as 403 and an expired token as 400.
-func (r Refusal) Kind() error {
-	switch r.Code {
-	case "InvalidObjectState", "BlobArchived", "BlobBeingRehydrated":
-		return remotereader.ErrArchived
-	case "ExpiredToken", "TokenRefreshRequired", "RequestExpired", "RequestTimeTooSkewed":
-		return remotereader.ErrExpired
-	case "SlowDown", "SlowDownRead", "ServerBusy", "Throttling", "ThrottlingException", "RequestLimitExceeded", "KMS.ThrottlingException":
-		return remotereader.ErrThrottled
-	case "RequestTimeout":
-		return remotereader.ErrUnavailable
-	case "NoAuthenticationInformation":
-		return remotereader.ErrDenied
-	}
-	switch {
-	case r.Status == http.StatusNotFound:
-		return remotereader.ErrMissing
-	case r.Status == http.StatusTooManyRequests:
-		return remotereader.ErrThrottled
-	case r.Status == http.StatusUnauthorized && !strings.Contains(r.Detail, "Anonymous caller"),
-		r.Status == http.StatusForbidden && expiryDetail.MatchString(r.Detail):
-		return remotereader.ErrExpired
-	case r.Status == http.StatusRequestTimeout, r.Status >= 500, r.Status < 300:
-		return remotereader.ErrUnavailable
-	}
-	return remotereader.ErrDenied
 }
 
 // NetworkError returns err, a request or body that failed with no refusal, as
@@ -95,11 +70,13 @@ func CredentialsError(err error) error {
 	return Redacted(kind, fmt.Errorf("get credentials: %w", err))
 }
 
-// Unreachable says whether err comes from the network or a context.
+// Unreachable says whether err comes from the network, a context or a time limit.
 func Unreachable(err error) bool {
 	_, dial := errors.AsType[*net.OpError](err)
 	_, request := errors.AsType[*url.Error](err)
-	return dial || request || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+	return dial || request || slices.ContainsFunc(
+		[]error{context.Canceled, context.DeadlineExceeded, io.ErrUnexpectedEOF, login.ErrTimeLimit},
+		func(cause error) bool { return errors.Is(err, cause) })
 }
 
 // urlSecrets matches a URL's query and its user information.

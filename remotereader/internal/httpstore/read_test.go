@@ -135,8 +135,18 @@ func TestRefusals(t *testing.T) {
 		{"server error, once", "", replies{refuse(502, "", ""), honest}, nil, 2, ""},
 		{"throttled, for a while", "", append(slices.Repeat(replies{refuse(429, "", "")}, 5), honest), nil, 6, ""},
 
-		{"wrong region, redirect", "s3", replies{with(refuse(301, "PermanentRedirect", ""), "X-Amz-Bucket-Region", "eu-west-1")}, remotereader.ErrDenied, 1, wrongRegion},
-		{"wrong region, header", "s3", replies{refuse(400, "AuthorizationHeaderMalformed", "the region 'us-east-1' is wrong; expecting 'eu-west-1'")}, remotereader.ErrDenied, 1, wrongRegion},
+		{"another tenant", "azure", replies{refuse(401, "InvalidAuthenticationInfo", "Issuer validation failed. Issuer did not match.")}, remotereader.ErrDenied, 1, ""},
+		{"no container", "azure signedurl", replies{refuse(404, "ContainerNotFound", "")}, remotereader.ErrMissing, 1, "no such bucket"},
+		{"container being deleted", "azure", replies{refuse(409, "ContainerBeingDeleted", "")}, remotereader.ErrMissing, 1, "no such bucket"},
+		{"container disabled", "azure", replies{refuse(409, "ContainerDisabled", "")}, remotereader.ErrDenied, 1, ""},
+		{"account being created", "azure", replies{refuse(409, "AccountBeingCreated", "")}, remotereader.ErrUnavailable, 3, ""},
+		{"customer's key", "azure", replies{refuse(409, "BlobUsesCustomerSpecifiedEncryption", "")}, remotereader.ErrUnsupported, 1, ""},
+		{"unknown version", "azure", replies{refuse(400, "InvalidHeaderValue", "")}, remotereader.ErrUnsupported, 1, "InvalidHeaderValue"},
+		{"partition at its limit", "azure", append(slices.Repeat(replies{refuse(500, "OperationTimedOut", "")}, 5), honest), nil, 6, ""},
+
+		{"endpoint in another region", "s3", replies{with(refuse(301, "PermanentRedirect", ""), "X-Amz-Bucket-Region", "eu-west-1")}, remotereader.ErrDenied, 2, wrongRegion},
+		{"region not named", "s3", replies{refuse(400, "AuthorizationHeaderMalformed", "")}, remotereader.ErrDenied, 2, "in region us-east-1"},
+		{"region is no name", "s3", replies{with(refuse(301, "", ""), "X-Amz-Bucket-Region", "example.com/")}, remotereader.ErrDenied, 2, "names no other"},
 		{"redirect", "signedurl", replies{with(refuse(302, "", ""), "Location", "/elsewhere")}, remotereader.ErrDenied, 1, "302"},
 	} {
 		s.run(t, quick)

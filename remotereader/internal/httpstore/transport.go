@@ -3,8 +3,10 @@
 package httpstore
 
 import (
-	"net"
 	"net/http"
+	"net/url"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -17,7 +19,7 @@ func NewTransport() *http.Transport {
 	protocols.SetHTTP1(true)
 	return &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		DialContext:         newSpreadingDialer().DialContext,
 		TLSHandshakeTimeout: 10 * time.Second,
 		Protocols:           &protocols,
 		DisableCompression:  true,
@@ -34,4 +36,10 @@ func NewClient(transport http.RoundTripper) *http.Client {
 		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
+}
+
+// InDomain reports whether a URL's host lies below one of the domains.
+func InDomain(address string, domains ...string) bool {
+	u, err := url.Parse(address)
+	return err == nil && slices.ContainsFunc(domains, func(domain string) bool { return strings.HasSuffix(u.Hostname(), "."+domain) })
 }

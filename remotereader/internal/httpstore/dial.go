@@ -1,0 +1,111 @@
+package httpstore
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+
+	// nextAddressDelay is how long one address may take before the next is tried
+	// beside it. It is net.Dialer's delay between IPv6 and IPv4.
+	nextAddressDelay = 300 * time.Millisecond
+)
+
+// A spreadingDialer gives a host's addresses a connection each in turn.
+// net.Dialer always takes the first that works, which puts all the parallel
+// reads on one of a service's many servers.
+type spreadingDialer struct {
+	lookup func(ctx context.Context, host string) ([]net.IPAddr, error)
+	dial   func(ctx context.Context, network, address string) (net.Conn, error)
+	turn   atomic.Uint32
+}
+
+func newSpreadingDialer() *spreadingDialer {
+	return &spreadingDialer{lookup: net.DefaultResolver.LookupIPAddr, dial: new(net.Dialer).DialContext}
+}
+
+func (d *spreadingDialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	found, err := d.lookup(ctx, host)
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
+	}
+	if len(found) < 2 {
+		return d.dial(ctx, network, address)
+	}
+	return d.dialFirst(ctx, network, inTurn(found, d.turn.Add(1)), port)
+}
+
+// inTurn returns the addresses in the order to try them. The resolver's first
+// shows which IP version it prefers. The other version gets the second place,
+// in case that one has no route.
+func inTurn(found []net.IPAddr, turn uint32) []net.IPAddr {
+	var preferred, others []net.IPAddr
+	for _, address := range found {
+		if (address.IP.To4() == nil) == (found[0].IP.To4() == nil) {
+			preferred = append(preferred, address)
+		} else {
+			others = append(others, address)
+		}
+	}
+	preferred, others = rotate(preferred, turn), rotate(others, turn)
+	second := min(1, len(others))
+	return slices.Concat(preferred[:1], others[:second], preferred[1:], others[second:])
+}
+
+// rotate sorts first, since a name server may rotate its answers too, in step.
+func rotate(addresses []net.IPAddr, turn uint32) []net.IPAddr {
+	slices.SortFunc(addresses, func(a, b net.IPAddr) int { return slices.Compare(a.IP.To16(), b.IP.To16()) })
+	first := turn % uint32(max(1, len(addresses)))
+	return slices.Concat(addresses[first:], addresses[:first])
+}
+
+// dialFirst returns the first connection that is made, or else the first error.
+// The other attempts end when ctx does.
+func (d *spreadingDialer) dialFirst(ctx context.Context, network string, addresses []net.IPAddr, port string) (net.Conn, error) {
+	type result struct {
+		conn net.Conn
+		err  error
+	}
+	results, returned := make(chan result), make(chan struct{})
+	defer close(returned)
+
+	var firstErr error
+	for started, failed := 0, 0; failed < len(addresses); {
+		var tryNext <-chan time.Time
+		if started < len(addresses) {
+			address := net.JoinHostPort(addresses[started].String(), port)
+			started, tryNext = started+1, time.After(nextAddressDelay)
+			go func() {
+				conn, err := d.dial(ctx, network, address)
+				select {
+				case results <- result{conn, err}:
+				case <-returned:
+					if err == nil {
+						_ = conn.Close()
+					}
+				}
+			}()
+		}
+		select {
+		case <-tryNext:
+		case r := <-results:
+			if r.err == nil {
+				return r.conn, nil
+			}
+			failed, firstErr = failed+1, cmp.Or(firstErr, r.err)
+		}
+	}
+	return nil, firstErr
+}

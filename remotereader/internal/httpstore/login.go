@@ -1,0 +1,39 @@
+package httpstore
+
+import (
+	"context"
+	"net/http/httptrace"
+	"strings"
+	"sync/atomic"
+
+	"github.com/ktier/ktier/remotereader/internal/login"
+)
+
+// ReportLogin returns a context for one ranged read, which tells the bucket when
+// the read is waiting for credentials. Call done once the read is answered.
+//
+// SDKs get credentials within the call, and a user's client has no hook for
+// that. So this watches net/http: the read is waiting until it asks for a
+// connection, and again if what it sent there had no range, and so was a request
+// to an identity service.
+func ReportLogin(ctx context.Context) (_ context.Context, done func()) {
+	wait := login.WaitOf(ctx)
+	wait.Set(true)
+	var ranged, answered atomic.Bool
+	trace := &httptrace.ClientTrace{
+		GetConn: func(string) {
+			ranged.Store(false)
+			wait.Set(false)
+		},
+		WroteHeaderField: func(name string, _ []string) {
+			if strings.EqualFold(name, "Range") || strings.EqualFold(name, "X-Ms-Range") {
+				ranged.Store(true)
+			}
+		},
+		WroteHeaders: func() { wait.Set(!ranged.Load() && !answered.Load()) },
+	}
+	return httptrace.WithClientTrace(ctx, trace), func() {
+		answered.Store(true)
+		wait.Set(false)
+	}
+}
