@@ -143,8 +143,8 @@ func (c *Client) sampleShows(ctx context.Context, locator *locate.Partition, fro
 func (c *Client) segmentsShow(ctx context.Context, locator *locate.Partition, from int64, wanted Window) (bool, error) {
 	for behind := false; ; {
 		loc, err := locator.Locate(ctx, from)
-		if hole, ok := errors.AsType[*locate.HoleError](err); ok {
-			from = hole.Until
+		if next, ok := locate.ResumeAt(err); ok {
+			from = next
 			continue
 		}
 		if errors.Is(err, locate.ErrNotTiered) || err != nil && c.mayFallBack(locator, from) {

@@ -79,11 +79,16 @@ type LostError struct {
 	// already lay before the start of its log. For a time, the first offset that
 	// was wanted is unknown, and From equals Until.
 	AtStart bool
+
+	hole *locate.HoleError // set if the bucket has something for them that cannot be read
 }
 
 func (e *LostError) Error() string {
 	if e.From == e.Until {
 		return fmt.Sprintf("the start time is before the first record of %s-%d, whose offsets below %d have been deleted", e.Topic, e.Partition, e.Until)
+	}
+	if e.hole != nil {
+		return fmt.Sprintf("skipping a hole in %s-%d: %v", e.Topic, e.Partition, e.hole)
 	}
 	return fmt.Sprintf("offsets %d to %d of %s-%d were deleted before they could be read", e.From, e.Until-1, e.Topic, e.Partition)
 }
@@ -116,6 +121,8 @@ func storageError(topic string, partition int32, offset int64, err error) *Stora
 	e := &StorageError{Topic: topic, Partition: partition, Offset: offset, Reason: reasonFor(err), Err: err}
 	if segment, ok := errors.AsType[*pipeline.SegmentError](err); ok {
 		e.Object, e.segmentEnd = segment.Object, segment.Location.Until
+	} else if until, ok := locate.ResumeAt(err); ok {
+		e.segmentEnd = until
 	}
 	return e
 }

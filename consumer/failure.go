@@ -41,8 +41,10 @@ func (p *partition) recover(ctx context.Context, err error, was *leader.View) bo
 	if tail.Offset < v.LogStart || v.LeaderEpoch != was.LeaderEpoch {
 		return true
 	}
-	if hole, ok := errors.AsType[*locate.HoleError](err); ok && c.cfg.skipHoles && hole.From == tail.Offset {
-		p.lose(ctx, hole.Until, true)
+	hole, isHole := asHole(err, v, tail.Offset)
+	_, sure := errors.AsType[*locate.HoleError](err) // a damaged log gets a second look first
+	if isHole && sure && c.cfg.skipHoles {
+		p.skipHole(ctx, hole)
 		return true
 	}
 
@@ -62,6 +64,10 @@ func (p *partition) recover(ctx context.Context, err error, was *leader.View) bo
 	p.storageWorked = false
 	switch action {
 	case recovery.Report:
+		if isHole && c.cfg.skipHoles {
+			p.skipHole(ctx, hole)
+			return true
+		}
 		c.log(kgo.LogLevelError, "storage failed", p.key, failure.Error())
 		p.report(ctx, failure)
 		return c.prober.await(ctx, p, failure.Reason)

@@ -48,6 +48,9 @@ func (p *partition) feed(ctx context.Context) {
 		case errors.Is(err, errViewMoved):
 		case !errors.Is(err, locate.ErrNotTiered):
 			goOn = p.recover(ctx, err, v)
+		case p.c.cluster == nil && until == locate.OpenEnd:
+			p.endAtTail(ctx)
+			return
 		case p.c.cluster == nil:
 			goOn = p.recover(ctx, &locate.HoleError{From: tail.Offset, Until: until}, v)
 		case tail != from && tail.Offset >= v.End(p.c.committed):

@@ -210,7 +210,8 @@ func TopicID(topic string, id remotereader.UUID) kgo.Opt {
 
 // SkipHoles goes past offsets that neither the bucket nor a broker has, after
 // returning a [LostError] for them. By default the partition stops there. Such
-// holes arise only with [NoBroker] or a sidecar's layout.
+// holes arise only with [NoBroker] or a sidecar's layout. An incomplete or damaged
+// segment is one, from its first offset that cannot be read.
 func SkipHoles() kgo.Opt { return newOption(func(c *config) { c.skipHoles = true }) }
 
 // ReuseBuffers recycles the memory of polled records once they are given to

@@ -67,7 +67,7 @@ type Hole struct {
 // A Problem is a fault, as first met, and its fix.
 type Problem struct {
 	// Kind is "acl", "credentials", "region", "key", "not-tiered", "hole",
-	// "empty", or one of the reasons of package fallback.
+	// "other-topic", "empty", or one of the reasons of package fallback.
 	Kind   string `json:"kind"`
 	Detail string `json:"detail"`
 	Fix    string `json:"fix"`

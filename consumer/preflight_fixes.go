@@ -20,6 +20,7 @@ import (
 const (
 	fixPlace    = "check the bucket, the key prefix and the layout against the brokers' settings"
 	fixNoBucket = "the bucket does not exist: check its name, and the account and endpoint that it is looked for in"
+	fixHole     = "restore the segments, or read the ranges on either side of each hole"
 )
 
 func (p Problem) sameFix(other Problem) bool { return p.Fix == other.Fix }
@@ -101,7 +102,7 @@ func holeProblem(r PartitionReport, nothingElse bool) Problem {
 	p := Problem{
 		Kind:   "hole",
 		Detail: fmt.Sprintf("offsets %d to %d of %s-%d are in no segment that could be found, and on no leader's disk", r.Holes[0].From, r.Holes[0].Until-1, r.Topic, r.Partition),
-		Fix:    "restore the segments, or read the ranges on either side of each hole",
+		Fix:    fixHole,
 	}
 	if nothingElse {
 		p.Kind, p.Fix = string(fallback.Unlocated), fixPlace

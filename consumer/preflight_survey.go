@@ -10,7 +10,6 @@ import (
 	"sync"
 
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
@@ -37,8 +36,9 @@ type survey struct {
 	bytesEach float64 // for each offset; 0 if it is not known
 	problems  []Problem
 
-	holeSearches int
-	failure      error // what kept it from looking
+	holeSearches    int
+	unexplainedHole bool  // the bucket has nothing at all for some offsets
+	failure         error // what kept it from looking
 }
 
 // A mark is a segment, standing for the offsets [from, until). Those go past its
@@ -66,22 +66,11 @@ func (s *survey) add(p Problem) {
 	}
 }
 
-// view waits its turn if taking a view means describing the bucket.
-func (s *survey) view(ctx context.Context) (*leader.View, error) {
-	if s.c.cluster == nil {
-		if err := s.requests.Acquire(ctx, probesAtOnce/4); err != nil {
-			return nil, err
-		}
-		defer s.requests.Release(probesAtOnce / 4)
-	}
-	return firstView(ctx, s.locator)
-}
-
 func (s *survey) run(ctx context.Context) error {
-	if _, err := s.view(ctx); err != nil {
+	if _, err := firstView(ctx, s.locator); err != nil {
 		return fmt.Errorf("%s-%d: %w", s.Topic, s.Partition, err)
 	}
-	from, until, err := s.c.planBounds(ctx, s.locator, s.start)
+	from, until, err := s.c.walkBounds(ctx, s.locator, s.start)
 	if err != nil {
 		return err
 	}
@@ -89,7 +78,12 @@ func (s *survey) run(ctx context.Context) error {
 	if err := s.walkInTurn(ctx); err != nil {
 		return storageError(s.Topic, s.Partition, s.TierEnd, err)
 	}
-	if len(s.Holes) > 0 {
+	if s.Until == locate.OpenEnd && len(s.Holes) > 0 { // the last hole is reported as far as it is known
+		last := &s.Holes[len(s.Holes)-1]
+		last.Until = max(s.locator.View().HighWatermark, last.From+1)
+		s.TierEnd, s.Until = last.Until, last.Until
+	}
+	if len(s.Holes) > 0 && s.unexplainedHole {
 		s.add(holeProblem(s.PartitionReport, len(s.marks) == 0))
 	}
 	s.findMissing(ctx)
@@ -132,10 +126,15 @@ func (s *survey) walk(ctx context.Context) error {
 	steps, stride := s.share(describedSegments, 2, 128), int64(0)
 	for s.TierEnd < s.Until {
 		loc, err := s.locator.Locate(ctx, s.TierEnd)
+		_, isHole := locate.ResumeAt(err)
 		switch {
 		case errors.Is(err, locate.ErrNotTiered):
+			if errors.Is(err, locate.ErrOtherLog) {
+				s.explainHole(err)
+			}
 			return nil
-		case err != nil && reasonFor(err) == fallback.Unlocated:
+		case isHole || err != nil && reasonFor(err) == fallback.Unlocated:
+			s.explainHole(err)
 			s.addHole(s.TierEnd, s.holeEnd(ctx, err))
 			s.TierEnd = s.Holes[len(s.Holes)-1].Until
 			continue
@@ -167,10 +166,27 @@ func (s *survey) skip(ctx context.Context, from, next int64) int64 {
 	return next
 }
 
+// explainHole adds the problem that keeps the segments at TierEnd from being read.
+func (s *survey) explainHole(err error) {
+	hole, isHole := errors.AsType[*locate.HoleError](err)
+	_, unreadable := errors.AsType[*locate.UnreadableError](err)
+	p, _ := diagnose(storageError(s.Topic, s.Partition, s.TierEnd, err))
+	switch {
+	case errors.Is(err, locate.ErrOtherLog):
+		p.Kind, p.Fix = "other-topic", "move the objects of the deleted topic or dead branch out of the partition's folder"
+	case !unreadable && (!isHole || hole.Cause == nil):
+		s.unexplainedHole = true
+		return
+	case p.Kind == string(fallback.Unlocated):
+		p.Kind, p.Fix = "hole", fixHole
+	}
+	s.add(p)
+}
+
 // holeEnd returns where the hole at TierEnd may end.
 func (s *survey) holeEnd(ctx context.Context, err error) int64 {
-	if hole, ok := errors.AsType[*locate.HoleError](err); ok {
-		return min(hole.Until, s.Until)
+	if until, ok := locate.ResumeAt(err); ok {
+		return min(until, s.Until)
 	}
 	v, end := s.locator.View(), s.Until
 	if v.LocalStart > s.TierEnd {

@@ -15,6 +15,9 @@ import (
 // resolve turns a place into an offset under the locator's latest view, as
 // ListOffsets would. An exact offset is returned as it is, in the log or not.
 func (c *Client) resolve(ctx context.Context, locator *locate.Partition, at place) (int64, error) {
+	if err := c.confirmView(ctx, locator, at); err != nil {
+		return 0, err
+	}
 	v := locator.View()
 	end := max(v.End(c.committed), v.LogStart)
 	switch at.kind {
@@ -47,16 +50,17 @@ func (c *Client) findTime(ctx context.Context, locator *locate.Partition, millis
 	end := max(v.End(c.committed), v.LogStart)
 	offset, err := c.engine.FindTime(ctx, locator, v.LogStart, millis)
 	for c.cfg.skipHoles {
-		hole, ok := errors.AsType[*locate.HoleError](err)
+		hole, ok := asHole(err, v, offset)
 		if !ok {
 			break
 		}
+		c.warn("a search by time skipped a hole", v.Key(), hole.Error())
 		offset, err = c.engine.FindTime(ctx, locator, hole.Until, millis)
 	}
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return offset, err
-	case errors.Is(err, locate.ErrNotTiered) && offset >= end:
+	case errors.Is(err, locate.ErrNotTiered) && (offset >= end || c.cluster == nil):
 		return end, nil
 	case !errors.Is(err, locate.ErrNotTiered):
 		failure := storageError(v.Partition.Topic, v.Partition.Index, offset, err)
@@ -76,6 +80,9 @@ func (c *Client) findTime(ctx context.Context, locator *locate.Partition, millis
 func (c *Client) endOf(ctx context.Context, locator *locate.Partition) (int64, error) {
 	if c.cfg.until == nil {
 		return leader.Unbounded, nil
+	}
+	if at := describe(*c.cfg.until); at.kind == atEnd && at.relative >= 0 && locator.EndInDoubt() {
+		return locate.OpenEnd, nil
 	}
 	key := locator.View().Key()
 	c.mu.Lock()

@@ -87,7 +87,7 @@ func (c *Client) weigh(ctx context.Context, locator *locate.Partition, start pla
 	if err != nil {
 		return nil, err
 	}
-	from, until, err := c.planBounds(ctx, locator, start)
+	from, until, err := c.walkBounds(ctx, locator, start)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func (c *Client) weigh(ctx context.Context, locator *locate.Partition, start pla
 	for from < until {
 		s := stretch{partition: v.Partition, from: from, until: until}
 		loc, err := locator.Locate(ctx, from)
-		hole, isHole := errors.AsType[*locate.HoleError](err)
+		holeEnd, isHole := locate.ResumeAt(err)
 		switch segment := loc.Segment; {
 		case err == nil && c.cfg.stamped.startsAfter(loc):
 			s.until = min(until, loc.Until) // its shard will not download it
@@ -105,7 +105,7 @@ func (c *Client) weigh(ctx context.Context, locator *locate.Partition, start pla
 			s.until, s.bytesEach = min(until, loc.Until), float64(segment.Size)/float64(segment.EndOffset-segment.StartOffset+1)
 			tieredBytes, tieredOffsets = tieredBytes+s.bytes(), tieredOffsets+float64(s.until-s.from)
 		case isHole:
-			s.until = min(until, hole.Until) // it stays in the plan, for its shard to report
+			s.until = min(until, holeEnd) // it stays in the plan, for its shard to report or to read from a broker
 		case !errors.Is(err, locate.ErrNotTiered):
 			return nil, err
 		case tieredOffsets > 0:
@@ -118,6 +118,20 @@ func (c *Client) weigh(ctx context.Context, locator *locate.Partition, start pla
 		stretches, from = append(stretches, s), s.until
 	}
 	return stretches, nil
+}
+
+// walkBounds is planBounds under a final view. If the log goes on in segments that
+// cannot be read, the bounds take them in, up to locate.OpenEnd.
+func (c *Client) walkBounds(ctx context.Context, locator *locate.Partition, start place) (from, until int64, err error) {
+	openEnd, err := locator.Confirm(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
+	if from, until, err = c.planBounds(ctx, locator, start); err == nil && openEnd != nil {
+		until, err = c.endOf(ctx, locator)
+		until = min(until, locate.OpenEnd)
+	}
+	return from, until, err
 }
 
 // divide lays the stretches end to end and cuts them into n parts of equal bytes.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -28,6 +29,11 @@ type Stats struct {
 
 	// Downloaded is the bytes received from the bucket.
 	Downloaded int64
+
+	// SegmentsListed counts the segments that listings of the bucket have shown,
+	// and SegmentsDescribed those whose offsets and times have been read. A
+	// search by time can take that of each one before the first record.
+	SegmentsListed, SegmentsDescribed int64
 
 	// Memory is the bytes of the budget that are in use.
 	Memory int64
@@ -147,6 +153,7 @@ func (c *Client) Stats() Stats {
 		Requests: c.io.Requests.Load(), Retries: c.io.Retries.Load(), Races: c.io.Races.Load(), Downloaded: c.io.Bytes.Load(),
 		Memory: c.engine.InUse(),
 	}
+	s.SegmentsListed, s.SegmentsDescribed = c.finder.Progress()
 	for _, p := range c.sortedPartitions() {
 		s.Partitions = append(s.Partitions, p.stats())
 	}
@@ -166,6 +173,8 @@ func (p *partition) stats() PartitionStats {
 	if p.want == nil {
 		if s.Position, s.End = p.pos.Offset, p.until; p.until == leader.Unbounded {
 			s.End = max(p.view.End(p.c.committed), p.tail.Offset)
+		} else if p.until == locate.OpenEnd {
+			s.End = max(p.locator.View().HighWatermark, p.tail.Offset+1)
 		}
 	}
 	if v := p.view; v != nil {

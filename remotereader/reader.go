@@ -72,13 +72,15 @@ type SegmentLister interface {
 	ListSegments(ctx context.Context, partition Partition, from int64) iter.Seq2[Segment, error]
 
 	// Describe completes a segment that ListSegments yielded. A segment that
-	// is still being written, or is being deleted, is ErrMissing.
+	// is still being written, or is being deleted, is ErrMissing, and one
+	// that is damaged is ErrCorrupt. Either costs only that segment's offsets.
 	Describe(ctx context.Context, listed Segment) (Segment, error)
 }
 
 // A Sidecar is a layout whose segments were copied without the broker's
 // knowledge. They carry no topic ID and outlive the broker's retention, so
-// offsets below the broker's log start are served from them.
+// offsets below the broker's log start are served from them, unless the broker
+// or the bucket shows that they are another topic's.
 type Sidecar interface {
 	SegmentLister
 

@@ -1,4 +1,4 @@
 // Package bench measures ktier beside a broker and beside a raw download, each
-// reader in its own process. It holds only benchmarks, which need Linux;
+// reader in its own process. It holds only benchmarks, most of which need Linux;
 // docs/performance.md has the method and the results.
 package bench

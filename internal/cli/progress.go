@@ -23,6 +23,7 @@ const (
 type sample struct {
 	at             time.Time
 	offsets, bytes int64
+	described      int64 // segments
 }
 
 func delivered(s consumer.Stats) consumer.Delivered {
@@ -34,7 +35,7 @@ func delivered(s consumer.Stats) consumer.Delivered {
 
 func sampleOf(s consumer.Stats, at time.Time) sample {
 	all, k := delivered(s), s.Skipped
-	return sample{at, all.Records + k.Aborted + k.Control + k.Compacted + k.ByBroker + k.Lost + k.OutsideWindow, all.Bytes}
+	return sample{at, all.Records + k.Aborted + k.Control + k.Compacted + k.ByBroker + k.Lost + k.OutsideWindow, all.Bytes, s.SegmentsDescribed}
 }
 
 // showProgress keeps a bar up to date, or else prints a line now and then if
@@ -60,7 +61,7 @@ func showProgress(ctx context.Context, client *consumer.Client, log *console, ba
 		switch {
 		case bar:
 			log.showBar(fraction, text)
-		case now.at.Sub(printed.at) >= linePeriod && (now.offsets > printed.offsets || stats.Remaining() > 0):
+		case now.at.Sub(printed.at) >= linePeriod && (now.offsets > printed.offsets || now.described > printed.described || stats.Remaining() > 0):
 			log.printf("%d%%, %s records, %s", int(100*fraction), humanize.Comma(delivered(stats).Records), text)
 			printed = now
 		}
@@ -68,6 +69,10 @@ func showProgress(ctx context.Context, client *consumer.Client, log *console, ba
 }
 
 func describeProgress(stats consumer.Stats, then, now sample) (fraction float64, text string) {
+	if now.offsets == 0 && now.described > then.described && stats.SegmentsListed > now.described {
+		return float64(now.described) / float64(stats.SegmentsListed),
+			fmt.Sprintf("looking at segments: %s of %s", humanize.Comma(now.described), humanize.Comma(stats.SegmentsListed))
+	}
 	seconds, left := now.at.Sub(then.at).Seconds(), float64(stats.Remaining())
 	text = size(int64(float64(now.bytes-then.bytes)/seconds)) + "/s"
 	if now.bytes > 0 {

@@ -31,6 +31,14 @@ func TestProgressBar(t *testing.T) {
 	}
 }
 
+func TestProgressOfASearchByTime(t *testing.T) {
+	stats, began := consumer.Stats{SegmentsListed: 20_000, SegmentsDescribed: 5000}, time.Now()
+	fraction, text := describeProgress(stats, sample{at: began}, sampleOf(stats, began.Add(time.Second)))
+	if fraction != 0.25 || !strings.Contains(text, "5,000 of 20,000") {
+		t.Errorf("got %v, %q", fraction, text)
+	}
+}
+
 func TestProgressLines(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster, err := embedded.Start(embedded.Options{InMemory: true})

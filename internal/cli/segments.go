@@ -14,7 +14,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/inspect"
-	"github.com/ktier/ktier/internal/layouts"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -43,6 +42,9 @@ transforms and states. Dead branches, and other topics of the same name, are mar
 		for _, note := range inventory.Notes {
 			log.notify("warnings", "warning: "+note)
 		}
+		for _, hole := range inventory.Holes {
+			log.notify("holes", fmt.Sprintf("warning: %s-%d: %s", topic.Name, hole.Partition, hole.Detail))
+		}
 		if !slices.ContainsFunc(inventory.Segments, func(s inspect.Segment) bool { return s.Objects != inspect.Absent }) {
 			log.printf("warning: %s", cmp.Or(src.findTopic(cmd.Context()), "the bucket has no segment of the topic"))
 		}
@@ -54,11 +56,7 @@ transforms and states. Dead branches, and other topics of the same name, are mar
 
 // inspected returns the topic that the flags name. The caller calls done.
 func (s *source) inspected(ctx context.Context) (t inspect.Topic, done func(), err error) {
-	t = inspect.Topic{
-		Name: s.topic, ID: s.topicID, Partitions: s.partitions, Reader: s.reader,
-		Bucket: remotereader.NewBucket(s.site.Store, remotereader.RetryPolicy{}),
-		Folder: func(p remotereader.Partition) string { return layouts.Folder(s.site, p) },
-	}
+	t = inspect.Topic{Name: s.topic, ID: s.topicID, Partitions: s.partitions, Reader: s.reader}
 	if s.noBroker {
 		return t, func() {}, s.requireStored(ctx)
 	}

@@ -68,7 +68,11 @@ func (v *verifyFlags) run(cmd *cobra.Command, src *source) error {
 		return errors.New("nothing was compared: raise --broker-bytes, or see with 'ktier check' whether anything is tiered")
 	}
 	first := verdict.Faults[0]
-	return fmt.Errorf("%s-%d at offset %d: %s", v.topic, first.Partition, first.Offset, first.Detail)
+	err = fmt.Errorf("%s-%d at offset %d: %s", v.topic, first.Partition, first.Offset, first.Detail)
+	if v.noBroker && verdict.Segments == 0 {
+		return fmt.Errorf("nothing was scanned: %w", err)
+	}
+	return err
 }
 
 func (v *verifyFlags) write(w io.Writer, verdict inspect.Verdict) {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/logreader"
 	"github.com/ktier/ktier/internal/pipeline"
 	"github.com/ktier/ktier/recordbatch"
-	"github.com/ktier/ktier/remotereader"
 )
 
 const (
@@ -96,7 +96,7 @@ func (c *comparison) run(ctx context.Context, locators []*locate.Partition) erro
 			until, err := c.sample(ctx, locator, from, c.left.Load()/(int64(len(locators)-n)*each-i))
 			kind := faultKind(err)
 			switch {
-			case errors.Is(err, locate.ErrNotTiered):
+			case errors.Is(err, locate.ErrNotTiered) && kind == "":
 				i = each
 			case errors.Is(err, errOverCap):
 				skipped++
@@ -179,21 +179,14 @@ func (c *comparison) sample(ctx context.Context, locator *locate.Partition, from
 
 // firstBatch returns the header of the first batch that reaches loc.From, or a zero one.
 func (c *comparison) firstBatch(ctx context.Context, loc locate.Location) (recordbatch.Header, error) {
-	opened, err := c.Reader.Open(ctx, loc.Segment)
+	log, err := logreader.Open(ctx, c.Reader, loc.Segment, loc.From, 64<<10)
 	if err != nil {
 		return recordbatch.Header{}, err
 	}
-	log := logReader{segment: opened, size: loc.Segment.Size, piece: 64 << 10}
-	if raw, err := opened.ReadIndex(ctx, remotereader.OffsetIndex); err == nil { // it only saves reading
-		index, _ := recordbatch.ParseOffsetIndex(raw, loc.Segment.StartOffset)
-		if entry, ok := index.Floor(loc.From); ok && entry.Position < log.size {
-			log.pos = entry.Position
-		}
-	}
-	for log.pos < log.size {
-		h, _, err := log.next(ctx)
+	for log.More() {
+		h, _, err := log.Next(ctx)
 		if err != nil {
-			return h, fmt.Errorf("%s: batch at position %d: %w", opened.Name(), log.pos, err)
+			return h, log.Wrap(log.Position(), err)
 		}
 		if h.LastOffset >= loc.From {
 			return h, nil

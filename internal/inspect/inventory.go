@@ -8,15 +8,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
-	"github.com/ktier/ktier/internal/logdata"
-	"github.com/ktier/ktier/internal/objectname"
 	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -31,10 +27,6 @@ type Topic struct {
 
 	Cluster *leader.Cluster // nil for the bucket alone
 	Reader  remotereader.SegmentLister
-
-	// Bucket is the one under Reader, and Folder where it keeps a partition.
-	Bucket *remotereader.Bucket
-	Folder func(remotereader.Partition) string
 }
 
 // What a listing can show of a segment's objects.
@@ -70,6 +62,8 @@ type Segment struct {
 	OtherTopic bool `json:"other_topic"`
 
 	described remotereader.Segment
+	readable  bool
+	fault     error
 }
 
 // An Epoch is a leader epoch's first offset in a segment.
@@ -89,6 +83,9 @@ func (s *Segment) fill(from remotereader.Segment) {
 type Inventory struct {
 	Segments []Segment `json:"segments"`
 
+	// Holes are where a reader with no broker would stop. There are none with a Cluster.
+	Holes []Finding `json:"holes"`
+
 	// Notes say what could not be found out.
 	Notes []string `json:"notes"`
 }
@@ -102,7 +99,7 @@ func (t Topic) List(ctx context.Context) (Inventory, error) {
 	shelves := make(map[remotereader.Partition]*shelf)
 	shelve := func(p remotereader.Partition) *shelf {
 		if shelves[p] == nil {
-			shelves[p] = &shelf{SegmentLister: t.Reader, partition: p, segments: make(map[name]*Segment)}
+			shelves[p] = &shelf{partition: p, segments: make(map[name]*Segment)}
 		}
 		return shelves[p]
 	}
@@ -129,15 +126,19 @@ func (t Topic) List(ctx context.Context) (Inventory, error) {
 		}
 	}
 
+	finder, err := locate.New(locate.Config{Cluster: t.Cluster, Reader: t.Reader})
+	if err != nil {
+		return Inventory{}, err
+	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(partitionsAtOnce)
 	for _, s := range shelves {
-		group.Go(func() error { return s.stock(groupCtx, t, t.Cluster == nil && !sidecar) })
+		group.Go(func() error { return s.stock(groupCtx, finder) })
 	}
 	if err := group.Wait(); err != nil {
 		return Inventory{}, err
 	}
-	inventory := Inventory{Segments: []Segment{}, Notes: []string{}}
+	inventory := Inventory{Segments: []Segment{}, Holes: []Finding{}, Notes: []string{}}
 	if t.Cluster != nil && !sidecar {
 		if err := addStates(ctx, t.Cluster, shelves); err != nil {
 			inventory.Notes = append(inventory.Notes, fmt.Sprintf("states are as the listing shows, since the metadata topic cannot be read: %v", err))
@@ -146,9 +147,7 @@ func (t Topic) List(ctx context.Context) (Inventory, error) {
 	for _, s := range slices.SortedFunc(maps.Values(shelves), func(a, b *shelf) int {
 		return cmp.Or(cmp.Compare(a.partition.TopicID.String(), b.partition.TopicID.String()), cmp.Compare(a.partition.Index, b.partition.Index))
 	}) {
-		if inventory.Segments = append(inventory.Segments, s.sorted()...); s.note != "" {
-			inventory.Notes = append(inventory.Notes, s.note)
-		}
+		inventory.Segments, inventory.Holes = append(inventory.Segments, s.sorted()...), append(inventory.Holes, s.holes...)
 	}
 	return inventory, ctx.Err()
 }
@@ -174,23 +173,17 @@ type name struct {
 	id    remotereader.UUID
 }
 
-// A shelf is the segments of one partition. It is also a lister of only that
-// partition, which keeps what a survey describes and lets it go past damage.
+// A shelf is the segments of one partition.
 type shelf struct {
-	remotereader.SegmentLister
 	partition remotereader.Partition
 	other     bool
 	lineage   leader.Lineage
-	note      string
-
-	mu       sync.Mutex // guards segments during a survey
-	segments map[name]*Segment
+	segments  map[name]*Segment
+	holes     []Finding
 }
 
 // entry returns a segment's entry, adding one with these objects if there is none.
 func (s *shelf) entry(of remotereader.Segment, objects string) *Segment {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	key := name{of.StartOffset, of.ID}
 	if s.segments[key] == nil {
 		s.segments[key] = &Segment{
@@ -201,67 +194,37 @@ func (s *shelf) entry(of remotereader.Segment, objects string) *Segment {
 	return s.segments[key]
 }
 
-func (s *shelf) ListTopic(context.Context, string) ([]remotereader.StoredTopic, error) {
-	return []remotereader.StoredTopic{{ID: s.partition.TopicID, Partitions: []int32{s.partition.Index}}}, nil
-}
-
-func (s *shelf) Describe(ctx context.Context, listed remotereader.Segment) (remotereader.Segment, error) {
-	var applied transforms.Set
-	described, err := s.SegmentLister.Describe(transforms.Into(ctx, &applied), listed)
-	switch {
-	case err == nil:
-		entry := s.entry(listed, Complete)
-		entry.fill(described)
-		entry.Set = applied
-	case logdata.IsDamage(err):
-		s.entry(listed, Damaged).Damage = err.Error()
-		err = remotereader.ErrMissing
-	}
-	return described, err
-}
-
-// stock describes the whole segments, then adds those that lack an object.
-func (s *shelf) stock(ctx context.Context, t Topic, findLineage bool) error {
-	if err := s.survey(ctx, findLineage); err != nil {
+// stock fills the shelf with what a consumer's own locator sees in the bucket.
+func (s *shelf) stock(ctx context.Context, finder *locate.Finder) error {
+	survey, err := finder.Survey(ctx, s.partition)
+	if err != nil {
 		return err
 	}
-	folder := t.Folder(s.partition)
-	for page, err := range t.Bucket.List(ctx, remotereader.ListQuery{Prefix: folder}) {
-		if err != nil {
-			return err
+	if survey.Lineage != nil {
+		s.lineage = survey.Lineage
+	}
+	for _, e := range survey.Entries {
+		objects := Complete
+		switch {
+		case faultKind(e.Fault) != "":
+			objects = Damaged
+		case e.Lacks != nil || e.Fault != nil:
+			objects = Incomplete
 		}
-		for _, object := range page.Objects {
-			stem, _, _ := strings.Cut(strings.TrimPrefix(object.Key, folder), ".")
-			if segment, ok := objectname.ParseStem(stem); ok {
-				s.entry(segment, Incomplete)
-			} else if segment, ok := objectname.ParseOffset(stem); ok {
-				s.entry(segment, Incomplete)
-			}
+		entry := s.entry(e.Segment, objects)
+		if entry.Set, entry.readable, entry.fault = e.Transforms, e.Readable(), e.Fault; e.Described != nil {
+			entry.fill(*e.Described)
+		}
+		if objects == Damaged {
+			entry.Damage = e.Fault.Error()
+		}
+	}
+	for _, hole := range survey.Holes {
+		if !s.other {
+			s.holes = append(s.holes, Finding{"hole", s.partition.TopicID, s.partition.Index, hole.From, hole.Error()})
 		}
 	}
 	return nil
-}
-
-// survey finds the lineage, if asked to, as a consumer with no broker does.
-func (s *shelf) survey(ctx context.Context, findLineage bool) error {
-	if findLineage {
-		finder, err := locate.New(locate.Config{Reader: s})
-		if err != nil {
-			return err
-		}
-		locator := finder.Track(leader.Key{Topic: s.partition.Topic, Partition: s.partition.Index})
-		defer locator.Close()
-		v, _, err := locator.Refresh(ctx)
-		if err == nil {
-			s.lineage = v.Lineage
-			return nil
-		}
-		// If the fault is not just in the lineage, the second survey meets it too.
-		s.note = fmt.Sprintf("dead branches of %s are not marked: %v", s.partition, err)
-		clear(s.segments)
-	}
-	_, err := locate.Survey(ctx, s, s.partition)
-	return err
 }
 
 func (s *shelf) sorted() (all []Segment) {

@@ -9,7 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/logreader"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -27,6 +29,7 @@ func (t Topic) Scan(ctx context.Context) (Verdict, error) {
 	}
 	v := Verdict{Faults: []Finding{}, Orphans: []Finding{}, Notes: inventory.Notes}
 	live := v.sort(inventory.Segments)
+	v.Faults = append(v.Faults, inventory.Holes...)
 	faults := make([]Finding, len(live))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(scansAtOnce)
@@ -53,11 +56,16 @@ func (t Topic) Scan(ctx context.Context) (Verdict, error) {
 
 // faultKind is empty for an error that says nothing of one segment.
 func faultKind(err error) string {
+	_, isHole := locate.ResumeAt(err)
 	switch {
 	case errors.Is(err, remotereader.ErrCorrupt):
 		return "corrupt"
 	case logdata.IsDamage(err), errors.Is(err, remotereader.ErrMissing), errors.Is(err, remotereader.ErrArchived):
 		return "unreadable"
+	case errors.Is(err, locate.ErrOtherLog):
+		return "difference"
+	case isHole:
+		return "hole"
 	}
 	return ""
 }
@@ -68,32 +76,27 @@ func (s Segment) finding(kind string, offset int64, detail string) Finding {
 
 // sort notes what the inventory alone shows, and returns the segments to read.
 func (v *Verdict) sort(segments []Segment) (live []Segment) {
-	var reach int64 // of the live segments of the last one's partition
 	for _, s := range segments {
-		until, label := s.EndOffset+1, "segment "+s.ID.String()
+		label := "segment " + s.ID.String()
 		switch {
 		case s.OtherTopic:
 			v.Orphans = append(v.Orphans, s.finding("other-topic", s.StartOffset, fmt.Sprintf("%s belongs to the topic ID %s", label, s.TopicID)))
 			continue
 		case s.Objects == Incomplete:
 			v.Orphans = append(v.Orphans, s.finding("incomplete", s.StartOffset, label+" is half uploaded or half deleted"))
-			continue
+			if !s.readable {
+				continue
+			}
 		case s.Objects == Damaged:
-			v.Faults = append(v.Faults, s.finding("corrupt", s.StartOffset, s.Damage))
+			v.Faults = append(v.Faults, s.finding(faultKind(s.fault), s.StartOffset, s.Damage))
 			continue
 		case s.DeadFrom != nil:
 			v.Orphans = append(v.Orphans, s.finding("dead-branch", *s.DeadFrom, fmt.Sprintf("%s is off the log's lineage up to offset %d", label, s.EndOffset)))
-			if until = *s.DeadFrom; until == s.StartOffset {
+			if *s.DeadFrom == s.StartOffset {
 				continue
 			}
 		}
-		if last := len(live) - 1; last < 0 || live[last].TopicID != s.TopicID || live[last].Partition != s.Partition {
-			reach = s.StartOffset
-		}
-		if reach < s.StartOffset {
-			v.Faults = append(v.Faults, s.finding("hole", reach, fmt.Sprintf("offsets %d to %d are in no whole segment", reach, s.StartOffset-1)))
-		}
-		live, reach = append(live, s), max(reach, until)
+		live = append(live, s)
 	}
 	return live
 }
@@ -101,14 +104,13 @@ func (v *Verdict) sort(segments []Segment) (live []Segment) {
 // scanSegment returns the first offset that it could not vouch for.
 func scanSegment(ctx context.Context, reader remotereader.RemoteStorageReader, s remotereader.Segment) (int64, error) {
 	next := s.StartOffset
-	opened, err := reader.Open(ctx, s)
+	log, err := logreader.Open(ctx, reader, s, next, scanPiece)
 	if err != nil {
 		return next, err
 	}
-	log := logReader{segment: opened, size: s.Size, piece: scanPiece}
-	for log.pos < log.size {
-		pos := log.pos
-		h, batch, err := log.next(ctx)
+	for log.More() {
+		pos := log.Position()
+		h, batch, err := log.Next(ctx)
 		if err == nil {
 			err = recordbatch.Verify(batch)
 		}
@@ -117,7 +119,7 @@ func scanSegment(ctx context.Context, reader remotereader.RemoteStorageReader, s
 			err = fmt.Errorf("it has offsets %d to %d, outside %d to %d: %w", h.BaseOffset, h.LastOffset, next, s.EndOffset, recordbatch.ErrCorrupt)
 		}
 		if err != nil {
-			return next, fmt.Errorf("%s: batch at position %d: %w", opened.Name(), pos, err)
+			return next, log.Wrap(pos, err)
 		}
 		next = h.LastOffset + 1
 	}

@@ -5,7 +5,6 @@ package layouts
 import (
 	"crypto/rsa"
 
-	"github.com/ktier/ktier/internal/objectname"
 	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/aiven"
@@ -25,16 +24,4 @@ func Open(s site.Site, keys map[string]*rsa.PrivateKey, retry remotereader.Retry
 		return pinterest.New(s.Store, pinterest.Options{Prefix: s.Prefix, EntropyBits: s.EntropyBits, Retry: retry})
 	}
 	return aiven.New(s.Store, aiven.Options{Prefix: s.Prefix, Keys: keys, Retry: retry}), nil
-}
-
-// Folder returns what the keys of a partition's objects start with.
-func Folder(s site.Site, p remotereader.Partition) string {
-	switch s.Layout {
-	case site.KafkaLocal:
-		return objectname.KafkaLocalFolder(s.Prefix, p)
-	case site.Pinterest:
-		base, cluster := objectname.PinterestCluster(s.Prefix, "")
-		return objectname.PinterestFolder(base, cluster, s.EntropyBits, p)
-	}
-	return s.Prefix + objectname.AivenFolder(p)
 }

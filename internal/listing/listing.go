@@ -24,38 +24,53 @@ type Scheme struct {
 }
 
 // Segments implements [remotereader.SegmentLister.ListSegments] for the
-// partition stored in folder.
+// partition stored in folder. It reports incomplete segments to [Entries].
 func (s Scheme) Segments(ctx context.Context, bucket *remotereader.Bucket, folder string, partition remotereader.Partition, from int64) iter.Seq2[remotereader.Segment, error] {
 	query := remotereader.ListQuery{Prefix: folder}
 	if from > 0 {
 		query.After = folder + objectname.Offset(from)
 	}
 	return func(yield func(remotereader.Segment, error) bool) {
-		group := group{scheme: s}
+		lastPage := false
+		group := group{scheme: s, folder: folder, onIncomplete: func(e Entry) {
+			if e.Partition, e.InLastPage = partition, lastPage; e.StartOffset >= from {
+				report(ctx, e)
+			}
+		}}
 		for page, err := range bucket.List(ctx, query) {
 			if err != nil {
 				yield(remotereader.Segment{}, err)
 				return
 			}
+			lastPage = page.Next == ""
 			for _, object := range page.Objects {
 				if !group.add(strings.TrimPrefix(object.Key, folder), object.Size) {
 					continue
 				}
+				if group.segment.StartOffset < from {
+					continue
+				}
 				group.segment.Partition = partition
-				if group.segment.StartOffset >= from && !yield(group.segment, nil) {
+				report(ctx, Entry{Segment: group.segment, StoredSize: group.logSize, InLastPage: lastPage})
+				if !yield(group.segment, nil) {
 					return
 				}
 			}
 		}
+		group.close()
 	}
 }
 
 // A group gathers the objects of one segment. Stems have a fixed width, so
 // these are neighbours in a listing, though a page may end between them.
 type group struct {
-	scheme  Scheme
+	scheme       Scheme
+	folder       string
+	onIncomplete func(Entry)
+
 	stem    string
 	segment remotereader.Segment
+	logSize int64
 	seen    uint // a bit for each of scheme.Suffixes
 }
 
@@ -75,14 +90,30 @@ func (g *group) add(name string, size int64) bool {
 		if !ok {
 			return false
 		}
-		g.stem, g.segment, g.seen = stem, segment, 0
+		g.close()
+		g.stem, g.segment, g.logSize, g.seen = stem, segment, 0, 0
 	}
-	if suffix == objectname.Log && g.scheme.PlainLog {
-		g.segment.Size = size
+	if suffix == objectname.Log {
+		if g.logSize = size; g.scheme.PlainLog {
+			g.segment.Size = size
+		}
 	}
 	before := g.seen
 	g.seen |= 1 << which
 	return g.seen != before && g.seen == 1<<len(g.scheme.Suffixes)-1
+}
+
+// close reports the segment that has been gathered, if it lacks an object.
+func (g *group) close() {
+	var lacks []string
+	for i, suffix := range g.scheme.Suffixes {
+		if g.seen != 0 && g.seen&(1<<i) == 0 {
+			lacks = append(lacks, suffix)
+		}
+	}
+	if lacks != nil {
+		g.onIncomplete(Entry{Segment: g.segment, Stem: g.folder + g.stem, Lacks: lacks, StoredSize: g.logSize})
+	}
 }
 
 // Folders returns what follows prefix in the name of each folder that starts

@@ -3,6 +3,7 @@ package locate
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
@@ -44,8 +45,14 @@ type Finder struct {
 	// swamp the bucket at start-up.
 	listings *semaphore.Weighted
 
+	describing        *semaphore.Weighted
+	listed, described atomic.Int64
+
 	mu     sync.Mutex // guards stored
 	stored map[string]remotereader.StoredTopic
+
+	searching *semaphore.Weighted // guards iceberg
+	iceberg   map[string]string   // by topic: a manifest in that format, or ""
 }
 
 // New returns a Finder. It starts no goroutine.
@@ -55,6 +62,10 @@ func New(cfg Config) (*Finder, error) {
 		metadata: &metadataTopic{cluster: cfg.Cluster, shards: make(map[int32]*shard)},
 		listings: semaphore.NewWeighted(listingsAtOnce),
 		stored:   make(map[string]remotereader.StoredTopic),
+
+		describing: semaphore.NewWeighted(describeAtOnce),
+		searching:  semaphore.NewWeighted(1),
+		iceberg:    make(map[string]string),
 	}
 	f.lister, _ = cfg.Reader.(remotereader.SegmentLister)
 	_, f.sidecar = cfg.Reader.(remotereader.Sidecar)
@@ -63,6 +74,10 @@ func New(cfg Config) (*Finder, error) {
 	}
 	return f, nil
 }
+
+// Progress counts the segments that listings have shown, and those of them that
+// have been described.
+func (f *Finder) Progress() (listed, described int64) { return f.listed.Load(), f.described.Load() }
 
 // Track starts locating for one partition. The caller must Refresh it before
 // any other use, and Close it.

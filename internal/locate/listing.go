@@ -3,77 +3,120 @@ package locate
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
-	"sort"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/listing"
 	"github.com/ktier/ktier/remotereader"
 )
 
 const (
-	// pageSegments is how many segments are listed at a time: just under what
-	// one page of 1,000 keys holds in the Aiven layout.
-	pageSegments = 300
-
-	// describeAtOnce bounds the manifests that are read in parallel.
-	describeAtOnce = 32
-
 	// A segment that spans an offset can start before others that do not. The
 	// search for one goes back this many segments: few if the broker has the
 	// offset on its disk anyway.
 	lookBackLocal  = 3
 	lookBackRemote = 1000
+
+	// mostAhead bounds the segments that are described before a walk needs them.
+	mostAhead = 4 * describeAtOnce
 )
 
-// A listing finds one partition's segments by listing the bucket around the
+// A pager finds one partition's segments by listing the bucket around the
 // offset that is wanted. Names give only start offsets; the rest takes a read.
-type listing struct {
-	lister    remotereader.SegmentLister
-	partition remotereader.Partition
+type pager struct {
+	*catalog
 
 	// page holds every segment that started in [page[0].StartOffset, pageEnd)
 	// when it was listed.
-	page    []remotereader.Segment
+	page    []*Entry
 	pageEnd int64
 
-	described map[segmentName]*remotereader.Segment // nil if it is incomplete
-	inARow    int                                   // lookups that each began where the one before ended
+	inARow int // lookups that each began where the one before ended
 }
 
-type segmentName struct {
-	start int64
-	id    remotereader.UUID
+// fromListing locates offset among the segments that have been described, or
+// else by listing. An offset that only an unreadable segment may hold is an
+// *UnreadableError.
+func (p *Partition) fromListing(ctx context.Context, v *leader.View, offset int64) (Location, error) {
+	if p.pager == nil {
+		p.pager = &pager{catalog: p.finder.newCatalog(v.Partition)}
+	}
+	l := p.pager
+	if l.inARow++; offset != p.lastUntil {
+		l.inARow = 0
+	}
+	if loc, err := choose(l.readable.covering(offset), v, offset); err == nil {
+		return loc, nil
+	}
+	if err := p.finder.listings.Acquire(ctx, 1); err != nil {
+		return Location{}, err
+	}
+	defer p.finder.listings.Release(1)
+	if l.page != nil {
+		if loc, err := choose(l.covering(ctx, offset, lookBackLocal), v, offset); !errors.Is(err, errUncovered) {
+			return loc, err
+		}
+		l.page = nil // more may have been uploaded since
+	}
+	lookBack := lookBackRemote
+	if offset >= v.LocalStart {
+		lookBack = lookBackLocal
+	}
+	loc, err := choose(l.covering(ctx, offset, lookBack), v, offset)
+	if errors.Is(err, errUncovered) {
+		err = l.explainMiss(ctx, v, offset)
+	}
+	return loc, err
 }
 
-func nameOf(s remotereader.Segment) segmentName { return segmentName{s.StartOffset, s.ID} }
-
-// forget drops the page, and what was incomplete when it was described.
-func (l *listing) forget() {
-	l.page = nil
-	maps.DeleteFunc(l.described, func(_ segmentName, s *remotereader.Segment) bool { return s == nil })
+// explainMiss returns an *UnreadableError if the last segment to start at or
+// before offset cannot be read, and otherwise errUncovered.
+func (l *pager) explainMiss(ctx context.Context, v *leader.View, offset int64) error {
+	if err := l.turnTo(ctx, offset); err != nil {
+		return err
+	}
+	n := entriesUpTo(l.page, offset)
+	if n == 0 {
+		return errUncovered
+	}
+	suspects := l.page[entriesUpTo(l.page, l.page[n-1].StartOffset-1):n]
+	if err := l.describe(ctx, suspects); err != nil {
+		return err
+	}
+	failure := &UnreadableError{From: offset, Until: l.pageEnd, Err: faultsOf(suspects)}
+	if n < len(l.page) {
+		failure.Until = l.page[n].StartOffset
+	}
+	if offset < v.LocalStart {
+		failure.Until = min(failure.Until, v.LocalStart)
+	} else if failure.Until == leader.Unbounded || !errors.Is(failure.Err, remotereader.ErrCorrupt) {
+		return errUncovered // it may be an upload in progress, and the broker has the offset on its disk
+	}
+	if failure.Err == nil {
+		return errUncovered
+	}
+	return failure
 }
 
-// covering yields complete segments that start at or before offset, latest first.
-func (l *listing) covering(ctx context.Context, offset int64, lookBack int) candidates {
+// covering yields readable segments that start at or before offset, latest first.
+func (l *pager) covering(ctx context.Context, offset int64, lookBack int) candidates {
 	return func(yield func(remotereader.Segment, error) bool) {
 		for before, seen := offset, 0; before >= 0 && seen < lookBack; {
 			if err := l.turnTo(ctx, before); err != nil {
 				yield(remotereader.Segment{}, err)
 				return
 			}
-			i := sort.Search(len(l.page), func(i int) bool { return l.page[i].StartOffset > before }) - 1
+			i := entriesUpTo(l.page, before) - 1
 			if i < 0 {
 				return
 			}
 			for ; i >= 0 && seen < lookBack; i, seen = i-1, seen+1 {
-				s, err := l.describe(ctx, i, seen)
-				if err != nil {
+				e := l.page[i]
+				if err := l.describeAround(ctx, i, seen); err != nil {
 					yield(remotereader.Segment{}, err)
 					return
 				}
-				if s != nil && !yield(*s, nil) {
+				if e.Readable() && !yield(*e.Described, nil) {
 					return
 				}
 			}
@@ -82,14 +125,35 @@ func (l *listing) covering(ctx context.Context, offset int64, lookBack int) cand
 	}
 }
 
+// describeAround describes page[i], which is the seen-th candidate of a lookup.
+// The longer a walk has gone on, either way, the more neighbours are read with it.
+func (l *pager) describeAround(ctx context.Context, i, seen int) error {
+	e := l.page[i]
+	if e.tried() {
+		return nil
+	}
+	wanted := l.page[i:min(i+1+min(l.inARow, mostAhead), len(l.page))]
+	if seen > 0 {
+		wanted = slices.Clone(l.page[max(0, i+1-seen) : i+1])
+		slices.Reverse(wanted)
+	}
+	if err := l.describe(ctx, wanted); err != nil && !e.tried() {
+		return err // a neighbour's failure waits until it is needed
+	}
+	return nil
+}
+
 // turnTo lists the page that holds the greatest start at or below offset, if
 // there is one. Buckets list only forwards, so it guesses where to begin from
 // the segments' width, and then bisects.
-func (l *listing) turnTo(ctx context.Context, offset int64) error {
+func (l *pager) turnTo(ctx context.Context, offset int64) error {
 	low, high := int64(0), offset // the greatest start is in [low, high]
 	if len(l.page) > 0 && l.page[0].StartOffset <= offset {
 		if offset < l.pageEnd {
 			return nil
+		}
+		if l.inARow >= pageSegments {
+			return l.listRest(ctx)
 		}
 		low = l.page[len(l.page)-1].StartOffset
 	}
@@ -122,82 +186,25 @@ func (l *listing) turnTo(ctx context.Context, offset int64) error {
 	}
 }
 
-// list returns a page of segments that start at or after from, and the start
-// of the first one left out.
-func (l *listing) list(ctx context.Context, from int64) (page []remotereader.Segment, end int64, err error) {
-	for s, err := range l.lister.ListSegments(ctx, l.partition, from) {
-		if err != nil {
-			return nil, 0, err
-		}
-		if len(page) >= pageSegments && s.StartOffset > page[len(page)-1].StartOffset {
-			return page, s.StartOffset, nil
-		}
-		page = append(page, s)
+// listRest extends the page to the partition's end, for a walk that has been
+// through a whole page already.
+func (l *pager) listRest(ctx context.Context) error {
+	rest, err := l.listAll(ctx, l.pageEnd)
+	if err == nil {
+		l.page, l.pageEnd = append(l.page, rest...), leader.Unbounded
 	}
-	return page, 1<<63 - 1, nil
+	return err
 }
 
-// describe completes page[i], which is the seen-th candidate of a lookup. The
-// longer a walk has gone on, either way, the more neighbours are read with it.
-func (l *listing) describe(ctx context.Context, i, seen int) (*remotereader.Segment, error) {
-	name := nameOf(l.page[i])
-	if s, ok := l.described[name]; ok {
-		return s, nil
-	}
-	if l.described == nil || len(l.described) > 2*lookBackRemote {
-		l.described = make(map[segmentName]*remotereader.Segment)
-	}
-	ahead := min(1+l.inARow/2, describeAtOnce)
-	wanted := l.page[i:min(i+ahead, len(l.page))]
-	if seen > 0 {
-		wanted = l.page[max(0, i+1-min(seen, describeAtOnce)) : i+1]
-	}
-	wanted = slices.DeleteFunc(slices.Clone(wanted), func(s remotereader.Segment) bool {
-		_, ok := l.described[nameOf(s)]
-		return ok
-	})
-	segments, errs := describeAll(ctx, l.lister, wanted)
-	var failure error
-	for j, listed := range wanted {
-		switch {
-		case errs[j] == nil:
-			l.described[nameOf(listed)] = segments[j]
-		case nameOf(listed) == name:
-			failure = errs[j] // a neighbour's failure waits until it is needed
-		}
-	}
-	return l.described[name], failure
-}
-
-// describeAll completes segments in parallel. One that is half uploaded or half
-// deleted gives nil and no error.
-func describeAll(ctx context.Context, lister remotereader.SegmentLister, listed []remotereader.Segment) ([]*remotereader.Segment, []error) {
-	segments, errs := make([]*remotereader.Segment, len(listed)), make([]error, len(listed))
-	var group errgroup.Group
-	group.SetLimit(describeAtOnce)
-	for i := range listed {
-		group.Go(func() error {
-			s, err := lister.Describe(ctx, listed[i])
-			if err == nil {
-				segments[i] = &s
-			} else if !errors.Is(err, remotereader.ErrMissing) {
-				errs[i] = err
-			}
-			return nil
-		})
-	}
-	_ = group.Wait() // each error is in errs
-	return segments, errs
-}
-
-// firstStart returns the least start offset that is at or after from.
-func (f *Finder) firstStart(ctx context.Context, p remotereader.Partition, from int64) (start int64, found bool, err error) {
+// firstStart returns the least start offset of a segment, whole or not, that is
+// at or after from. With none, it returns leader.Unbounded.
+func (f *Finder) firstStart(ctx context.Context, p remotereader.Partition, from int64) (int64, error) {
 	if err := f.listings.Acquire(ctx, 1); err != nil {
-		return 0, false, err
+		return 0, err
 	}
 	defer f.listings.Release(1)
-	for s, err := range f.lister.ListSegments(ctx, p, from) {
-		return s.StartOffset, err == nil, err
+	for e, err := range listing.Entries(ctx, f.lister, p, from) {
+		return e.StartOffset, err
 	}
-	return 0, false, nil
+	return leader.Unbounded, nil
 }

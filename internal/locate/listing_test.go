@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/memstore"
 	"github.com/ktier/ktier/internal/upload"
@@ -31,7 +29,8 @@ func segmentAt(start, end int64, epochs ...remotereader.EpochStart) remotereader
 
 // listingOf returns a partition whose leader has the log [0, end) in epoch 0.
 func listingOf(lister remotereader.SegmentLister, end int64) (*Partition, *leader.View) {
-	p := (&Finder{lister: lister, listings: semaphore.NewWeighted(1)}).Track(leader.Key{})
+	finder, _ := New(Config{Reader: lister}) // it fails only for a layout that cannot list
+	p := finder.Track(leader.Key{})
 	return p, &leader.View{Partition: testPartition, LocalStart: end, HighWatermark: end, Lineage: leader.Lineage{{}}}
 }
 

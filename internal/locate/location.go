@@ -5,8 +5,6 @@ package locate
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"iter"
 	"math"
 
@@ -53,31 +51,6 @@ const (
 	ByBucket   = "no-broker"
 	ByUser     = "custom"
 )
-
-var (
-	// ErrNotTiered means that the offset is past the end of the tier.
-	ErrNotTiered = errors.New("the offset is not tiered")
-
-	// ErrUnlocated means that the offset is, or may be, in the tier, but no
-	// locator could say where.
-	ErrUnlocated = errors.New("cannot locate the offset")
-
-	// ErrBucket marks a failure to take a view that came from the bucket
-	// rather than from a broker.
-	ErrBucket = errors.New("reading the bucket")
-
-	errUncovered = errors.New("no segment covers the offset")
-)
-
-// A HoleError is a run of offsets that neither the bucket nor a broker has.
-type HoleError struct{ From, Until int64 }
-
-func (e *HoleError) Error() string {
-	return fmt.Sprintf("offsets %d to %d are in no segment of the bucket, and no broker has them", e.From, e.Until-1)
-}
-
-// Is makes a hole an ErrUnlocated.
-func (e *HoleError) Is(target error) bool { return target == ErrUnlocated }
 
 // candidates are finished segments that may hold an offset, best first.
 type candidates = iter.Seq2[remotereader.Segment, error]

@@ -21,6 +21,7 @@ var (
 	errForbidden = errors.New("reading " + segmeta.Topic + " is forbidden")
 	errAbsent    = errors.New(segmeta.Topic + " does not exist")
 	errCut       = errors.New(segmeta.Topic + " has lost its early records")
+	errMiss      = errors.New(segmeta.Topic + " names no segment for an offset that was tiered")
 )
 
 // metadataTopic reads those partitions of __remote_log_metadata that a tracked
@@ -29,31 +30,31 @@ type metadataTopic struct {
 	cluster *leader.Cluster
 
 	mu        sync.Mutex // guards the fields below
-	count     int32
 	shards    map[int32]*shard
 	refusal   error
 	refusedAt time.Time
 }
 
-// subscribe starts keeping the history of p.
-func (m *metadataTopic) subscribe(ctx context.Context, p remotereader.Partition) (*subscription, error) {
-	m.mu.Lock()
-	count := m.count
-	m.mu.Unlock()
+// subscribe starts keeping the history of p, and closes old, which may be nil.
+// If old still follows the partition of the topic that p belongs in, it is returned.
+func (m *metadataTopic) subscribe(ctx context.Context, p remotereader.Partition, old *subscription) (*subscription, error) {
+	count, err := m.cluster.PartitionCount(ctx, segmeta.Topic)
+	if err != nil {
+		return old, err
+	}
 	if count == 0 {
-		var err error
-		if count, err = m.cluster.PartitionCount(ctx, segmeta.Topic); err != nil {
-			return nil, err
-		}
-		if count == 0 {
-			return nil, kerr.UnknownTopicOrPartition
-		}
+		return old, kerr.UnknownTopicOrPartition
 	}
 	index := segmeta.PartitionFor(p.TopicID, p.Index, count)
+	if old != nil {
+		if old.shard.key.Partition == index {
+			return old, nil
+		}
+		old.close()
+	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.count = count
 	if m.shards[index] == nil {
 		m.shards[index] = newShard(m.cluster, index)
 	}
@@ -88,32 +89,61 @@ func (m *metadataTopic) explain(err error) error {
 }
 
 // fromMetadata locates offset from what is already known, or else after
-// catching up with the topic. errUncovered rests on its whole, current history.
-func (p *Partition) fromMetadata(ctx context.Context, v *leader.View, offset int64) (Location, error) {
+// catching up with the topic. errUncovered means that the tier ends before offset.
+func (p *Partition) fromMetadata(ctx context.Context, v *leader.View, offset int64) (loc Location, err error) {
 	m := p.finder.metadata
 	if err := m.refused(); err != nil {
 		return Location{}, err
-	}
-	if p.subscription == nil {
-		s, err := m.subscribe(ctx, v.Partition)
-		if err != nil {
-			return Location{}, m.explain(err)
-		}
-		p.subscription = s
 	}
 	if p.known != nil {
 		if loc, err := choose(p.known.covering(offset), v, offset); err == nil {
 			return loc, nil
 		}
 	}
+	old := p.subscription
+	if old != nil {
+		if loc, err = p.afterCatchUp(ctx, v, offset); err == nil || errors.Is(err, errUncovered) {
+			return loc, err
+		}
+	}
+	// The topic may have another number of partitions than when it was last asked.
+	var subscribeErr error
+	if p.subscription, subscribeErr = m.subscribe(ctx, v.Partition, old); subscribeErr != nil {
+		return Location{}, m.explain(subscribeErr)
+	}
+	if p.subscription != old {
+		loc, err = p.afterCatchUp(ctx, v, offset)
+	}
+	if err != nil && !errors.Is(err, errUncovered) && !errors.Is(err, errCut) && !errors.Is(err, errMiss) {
+		err = m.explain(err)
+	}
+	return loc, err
+}
+
+func (p *Partition) afterCatchUp(ctx context.Context, v *leader.View, offset int64) (Location, error) {
 	known, cut, err := p.subscription.catchUp(ctx)
 	if err != nil {
-		return Location{}, m.explain(err)
+		return Location{}, err
 	}
 	p.known = known
 	loc, err := choose(known.covering(offset), v, offset)
-	if err != nil && cut {
+	switch {
+	case err == nil:
+		return loc, nil
+	case endsTier(known, v, offset) && (!cut || len(known.segments) > 0):
+		return loc, errUncovered
+	case cut:
 		return loc, errCut
 	}
-	return loc, err
+	return loc, errMiss
+}
+
+// endsTier reports whether a miss at offset looks like the end of the tier, and
+// not like a gap in the topic's history. The offset must be on the broker's disk,
+// the history must reach that far, and no live segment may start later.
+func endsTier(known *sorted, v *leader.View, offset int64) bool {
+	if offset < v.LocalStart || v.LocalStart > v.BrokerStart && !known.spans(v.LocalStart-1) {
+		return false
+	}
+	return known.nextLiveStart(v, offset) == leader.Unbounded
 }

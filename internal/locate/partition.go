@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -23,16 +21,23 @@ type Partition struct {
 	key    leader.Key
 	view   atomic.Pointer[leader.View]
 
-	refreshing  *semaphore.Weighted // guards bucketStart and stores to view
+	// endInDoubt is set, with no broker, while the log may end elsewhere than the view says.
+	endInDoubt atomic.Bool
+
+	refreshing  *semaphore.Weighted // guards bucketStart and stores of a leader's view
 	bucketStart *int64              // a sidecar's first offset, once listed
 
 	locating     *semaphore.Weighted // guards the fields below
 	subscription *subscription
-	known        *sorted // from the metadata topic, or from a survey
-	listing      *listing
+	known        *sorted    // from the metadata topic
+	pager        *pager     // for listing beside a broker
+	bucket       *bucketLog // with no broker
+	sidecar      sidecarChecks
 	lastUntil    int64
-	declinedIn   int32     // the leader epoch in which KIP-1248 proved useless
-	misledAt     time.Time // when a location last named what the bucket does not hold
+	declinedIn   int32       // the leader epoch in which KIP-1248 proved useless
+	misledAt     time.Time   // when a location last named what the bucket does not hold
+	metadataMiss recentError // why the metadata topic last lacked what a listing found
+	listingError recentError // why a listing last failed to check the end of the tier
 }
 
 // Close frees what was kept for the partition. No call may be in progress.
@@ -56,7 +61,7 @@ func (p *Partition) Refresh(ctx context.Context) (v, old *leader.View, err error
 	case p.finder.Cluster != nil:
 		v, err = p.viewFromLeader(ctx, old)
 	case old != nil:
-		v = old
+		return old, old, nil // only Locate and Confirm learn more from the bucket
 	default:
 		v, err = p.viewFromBucket(ctx)
 	}
@@ -80,13 +85,11 @@ func (p *Partition) viewFromLeader(ctx context.Context, old *leader.View) (*lead
 	}
 	if p.finder.sidecar {
 		if p.bucketStart == nil {
-			start, found, err := p.finder.firstStart(ctx, v.Partition, 0)
+			start, err := p.finder.firstStart(ctx, v.Partition, 0)
 			if err != nil {
 				return nil, fmt.Errorf("%w: %w", ErrBucket, err)
 			}
-			if !found {
-				start = v.LogStart
-			}
+			start = min(start, v.LogStart)
 			p.bucketStart = &start
 		}
 		v.LogStart = min(v.LogStart, *p.bucketStart)
@@ -96,11 +99,21 @@ func (p *Partition) viewFromLeader(ctx context.Context, old *leader.View) (*lead
 
 // Doubt forgets what led to a read that failed with err.
 func (p *Partition) Doubt(ctx context.Context, err error) {
-	if p.finder.Cluster == nil || p.locating.Acquire(ctx, 1) != nil {
+	if p.locating.Acquire(ctx, 1) != nil {
 		return
 	}
 	defer p.locating.Release(1)
-	p.known, p.listing = nil, nil
+	p.known, p.metadataMiss, p.sidecar.seams.ahead = nil, recentError{}, nil
+	_, unreadable := errors.AsType[*UnreadableError](err)
+	switch {
+	case p.bucket != nil:
+		p.bucket.stale = p.bucket.stale || errors.Is(err, ErrUnlocated)
+	case p.pager == nil:
+	case unreadable || errors.Is(err, remotereader.ErrUnavailable) || errors.Is(err, remotereader.ErrThrottled):
+		p.pager.page = nil // neither says anything against the descriptions
+	default:
+		p.pager = nil
+	}
 	if errors.Is(err, remotereader.ErrMissing) {
 		p.misledAt = time.Now()
 	}
@@ -111,7 +124,7 @@ func (p *Partition) Doubt(ctx context.Context, err error) {
 func (p *Partition) Locate(ctx context.Context, offset int64) (Location, error) {
 	v := p.View()
 	end := v.End(p.finder.Committed)
-	if offset >= end {
+	if offset >= end && p.finder.Cluster != nil {
 		return Location{}, ErrNotTiered
 	}
 	if err := p.locating.Acquire(ctx, 1); err != nil {
@@ -122,6 +135,9 @@ func (p *Partition) Locate(ctx context.Context, offset int64) (Location, error) 
 	loc, origin, err := p.ask(ctx, v, offset)
 	switch {
 	case err == nil:
+		if p.finder.Cluster == nil {
+			end = p.View().HighWatermark // the lookup may have revised it
+		}
 		loc.Until, loc.Origin = min(loc.Until, end), origin
 		p.lastUntil = loc.Until
 		return loc, nil
@@ -129,7 +145,7 @@ func (p *Partition) Locate(ctx context.Context, offset int64) (Location, error) 
 		return Location{}, ctx.Err()
 	case errors.Is(err, errUncovered) && offset >= v.LocalStart:
 		return Location{}, ErrNotTiered
-	case errors.Is(err, ErrUnlocated):
+	case errors.Is(err, ErrUnlocated), errors.Is(err, ErrNotTiered):
 		return Location{}, err
 	case origin.Why == "":
 		return Location{}, fmt.Errorf("%w by the %s locator: %w", ErrUnlocated, origin.Locator, err)
@@ -141,7 +157,7 @@ func (p *Partition) Locate(ctx context.Context, offset int64) (Location, error) 
 func (p *Partition) ask(ctx context.Context, v *leader.View, offset int64) (loc Location, origin Origin, err error) {
 	switch f := p.finder; {
 	case f.Cluster == nil:
-		loc, err = p.fromSurvey(v, offset)
+		loc, err = p.fromBucket(ctx, offset)
 		return loc, Origin{Locator: ByBucket}, err
 	case f.User != nil:
 		loc, err = p.fromUser(ctx, v, offset)
@@ -151,45 +167,6 @@ func (p *Partition) ask(ctx context.Context, v *leader.View, offset int64) (loc 
 		return loc, Origin{Locator: ByListing, Why: "the broker knows nothing of this layout"}, err
 	}
 	return p.askInTurn(ctx, v, offset)
-}
-
-// askInTurn goes down the automatic locators until one answers, if only to say
-// that no segment covers the offset.
-func (p *Partition) askInTurn(ctx context.Context, v *leader.View, offset int64) (loc Location, origin Origin, err error) {
-	order, passed := []string{ByBroker, ByMetadata, ByListing}, []string(nil)
-	switch {
-	case p.finder.NoKIP1248:
-		order = order[1:]
-	case !v.OffersLocations:
-		order, passed = order[1:], []string{"the leader does not speak KIP-1248"}
-	case v.LeaderEpoch == p.declinedIn: // each question would make it read remotely
-		order, passed = order[1:], []string{errDeclined.Error()}
-	case time.Since(p.misledAt) < askAgainAfter:
-		order, passed = append(order[1:], ByBroker), []string{"the leader named a segment that is not in the bucket"}
-	}
-	if p.finder.lister == nil {
-		order = slices.DeleteFunc(order, func(locator string) bool { return locator == ByListing })
-	}
-	for _, locator := range order {
-		switch origin = (Origin{Locator: locator, Why: strings.Join(passed, "; ")}); locator {
-		case ByBroker:
-			if loc, err = p.fromBroker(ctx, v, offset); errors.Is(err, errDeclined) {
-				p.declinedIn = v.LeaderEpoch
-			}
-		case ByMetadata:
-			loc, err = p.fromMetadata(ctx, v, offset)
-		case ByListing:
-			loc, err = p.fromListing(ctx, v, offset)
-		}
-		if err == nil || errors.Is(err, errUncovered) || ctx.Err() != nil {
-			return loc, origin, err
-		}
-		passed = append(passed, err.Error())
-	}
-	if errors.Is(err, errForbidden) || errors.Is(err, errAbsent) || errors.Is(err, errCut) {
-		err = fmt.Errorf("%w: %w, and the layout cannot list", errUncovered, err)
-	}
-	return loc, origin, err
 }
 
 // fromUser fills in what the user's locator left out.
@@ -202,45 +179,4 @@ func (p *Partition) fromUser(ctx context.Context, v *leader.View, offset int64) 
 		loc.Segment.MaxTimestamp = UnknownTime
 	}
 	return loc, err
-}
-
-func (p *Partition) fromListing(ctx context.Context, v *leader.View, offset int64) (Location, error) {
-	if err := p.finder.listings.Acquire(ctx, 1); err != nil {
-		return Location{}, err
-	}
-	defer p.finder.listings.Release(1)
-	if p.listing == nil {
-		p.listing = &listing{lister: p.finder.lister, partition: v.Partition}
-	}
-	l := p.listing
-	if l.inARow++; offset != p.lastUntil {
-		l.inARow = 0
-	}
-	lookBack := lookBackRemote
-	if offset >= v.LocalStart {
-		lookBack = lookBackLocal
-	}
-	if l.page != nil {
-		if loc, err := choose(l.covering(ctx, offset, lookBackLocal), v, offset); !errors.Is(err, errUncovered) {
-			return loc, err
-		}
-		l.forget() // more may have been uploaded since
-	}
-	return choose(l.covering(ctx, offset, lookBack), v, offset)
-}
-
-// fromSidecar lists, and measures a hole that the broker cannot fill.
-func (p *Partition) fromSidecar(ctx context.Context, v *leader.View, offset int64) (Location, error) {
-	loc, err := p.fromListing(ctx, v, offset)
-	if !errors.Is(err, errUncovered) || offset >= v.BrokerStart {
-		return loc, err
-	}
-	next, found, err := p.finder.firstStart(ctx, v.Partition, offset+1)
-	if err != nil {
-		return loc, err
-	}
-	if !found || next > v.BrokerStart {
-		next = v.BrokerStart
-	}
-	return loc, &HoleError{From: offset, Until: next}
 }

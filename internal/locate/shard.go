@@ -40,6 +40,7 @@ type shard struct {
 	answered  int64               // the value of asked when the last replay began
 	replayed  time.Time
 	view      *leader.View
+	topicID   remotereader.UUID
 	logStart  int64
 }
 
@@ -112,6 +113,9 @@ func (s *shard) replay(ctx context.Context) (err error) {
 	if s.view == nil {
 		if s.view, err = s.cluster.View(ctx, s.key, nil); err != nil {
 			return err
+		}
+		if id := s.view.Partition.TopicID; id != s.topicID {
+			s.topicID, s.replayed = id, time.Time{} // offsets in a deleted topic mean nothing here
 		}
 		s.logStart = s.view.LogStart
 	}

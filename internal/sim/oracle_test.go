@@ -209,6 +209,9 @@ func (w *world) checkStats(stats consumer.Stats) {
 	if (w.Locator == byListing || w.CutMetadata) && (w.Stuck || w.Overlaps || w.Unclean) {
 		local = 0 // a listing looks past only a few segments for what the broker has on disk
 	}
+	if w.Locator == bySidecar {
+		local = 0 // batches are fetched to prove each segment, which compaction can leave unproved
+	}
 	if !w.faulty() && !w.tierMoved && honest && remote+local > 0 {
 		w.failf("storage is healthy, but brokers served %d remote and %d local tiered bytes", remote, local)
 	}

@@ -141,6 +141,7 @@ func (s *scenario) fitLocator(d dice) {
 		s.CutMetadata = !s.plainFiles() && d.oneIn(6)
 	case byBucket:
 		s.Bounded, s.Group, s.Grows, s.Scarred, s.BrokerFaults = true, false, false, false, false
+		s.Stuck = s.Stuck && !s.Unclean // half an upload of a dead branch looks like the log's lost end
 	case bySidecar:
 		s.Layout, s.Group, s.Scarred, s.Deletion, s.Stuck = pinterest, false, false, false, false
 	}

@@ -37,7 +37,7 @@ func (r *Reader) ListTopic(ctx context.Context, topic string) ([]remotereader.St
 }
 
 // ListSegments yields the segments that start at or after from and have all
-// three objects. Those in Iceberg format have none, and look like a hole.
+// three objects. Those in Iceberg format have none of them.
 func (r *Reader) ListSegments(ctx context.Context, partition remotereader.Partition, from int64) iter.Seq2[remotereader.Segment, error] {
 	scheme := listing.Scheme{
 		ParseStem: objectname.ParseStem,

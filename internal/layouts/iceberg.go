@@ -1,0 +1,108 @@
+package layouts
+
+import (
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ktier/ktier/internal/listing"
+	"github.com/ktier/ktier/internal/objectname"
+	"github.com/ktier/ktier/internal/site"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A table usually lies at {warehouse}/{namespace}/{topic}. The search for one
+// goes this deep, into this many folders on each level.
+const (
+	tableDepth   = 4
+	tableFolders = 32
+)
+
+// FindIcebergManifest returns the key of a segment that Aiven's plugin stored for
+// the topic in its Iceberg format, or "" if it finds none. That format writes
+// nothing to a partition's folder. Its manifests are at
+// {table}/metadata/{segment ID}.puffin, and only the catalog knows where the table
+// is, so this looks for a folder with the topic's name, under the key prefix and
+// under the bucket's root.
+func FindIcebergManifest(ctx context.Context, s site.Site, topic string) (string, error) {
+	if s.Layout != site.Aiven {
+		return "", nil
+	}
+	bucket := remotereader.NewBucket(s.Store, remotereader.RetryPolicy{})
+	base, _ := path.Split(s.Prefix)
+	level := distinct([]string{base, ""})
+	for depth := 0; depth < tableDepth && len(level) > 0; depth++ {
+		folders, err := subfolders(ctx, bucket, level)
+		if err != nil {
+			return "", err
+		}
+		level = nil
+		for _, folder := range folders {
+			name := path.Base(folder)
+			if name == topic || strings.HasSuffix(name, "."+topic) {
+				if key, err := manifestIn(ctx, bucket, folder+"metadata/"); key != "" || err != nil {
+					return key, err
+				}
+			}
+			if folder != base && !isTopicFolder(name) && len(level) < tableFolders {
+				level = append(level, folder)
+			}
+		}
+	}
+	return "", nil
+}
+
+// subfolders passes over a folder that may not be listed, as credentials often
+// cover only the key prefix.
+func subfolders(ctx context.Context, bucket *remotereader.Bucket, parents []string) ([]string, error) {
+	found := make([][]string, len(parents))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, parent := range parents {
+		group.Go(func() error {
+			names, err := listing.Folders(ctx, bucket, parent)
+			for _, name := range names {
+				found[i] = append(found[i], parent+name+"/")
+			}
+			return unlessClosed(err)
+		})
+	}
+	err := group.Wait()
+	return slices.Concat(found...), err
+}
+
+func manifestIn(ctx context.Context, bucket *remotereader.Bucket, folder string) (string, error) {
+	for page, err := range bucket.List(ctx, remotereader.ListQuery{Prefix: folder}) {
+		if err != nil {
+			return "", unlessClosed(err)
+		}
+		for _, object := range page.Objects {
+			stem, isPuffin := strings.CutSuffix(strings.TrimPrefix(object.Key, folder), ".puffin")
+			if _, isID := objectname.ParseID(stem); isPuffin && isID {
+				return object.Key, nil
+			}
+		}
+	}
+	return "", nil
+}
+
+// isTopicFolder reports whether a name ends in a dash and a topic ID.
+func isTopicFolder(name string) bool {
+	dash := len(name) - len(remotereader.UUID{}.String()) - 1
+	if dash < 0 || name[dash] != '-' {
+		return false
+	}
+	_, ok := objectname.ParseID(name[dash+1:])
+	return ok
+}
+
+// unlessClosed drops an error that says only that a folder is not ours to list.
+func unlessClosed(err error) error {
+	if errors.Is(err, remotereader.ErrDenied) || errors.Is(err, remotereader.ErrMissing) || errors.Is(err, remotereader.ErrUnsupported) {
+		return nil
+	}
+	return err
+}
