@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -30,6 +33,10 @@ type checkpointFile struct {
 	saved   consumer.Plan
 	savedAt time.Time
 	failed  bool
+
+	// spare is an open file with no name. It holds disk space for the save that
+	// follows a full disk.
+	spare *os.File
 }
 
 // boundsSeparator cannot occur in a subject, whose only free text is a topic's name.
@@ -45,7 +52,7 @@ func (f *checkpointFile) label() string {
 // open makes sure that the file can be replaced, and returns the ranges that it
 // holds, if it exists. shard is that of --plan.
 func (f *checkpointFile) open(c *consumeFlags, shard []consumer.Range) (ranges []consumer.Range, exists bool, err error) {
-	probe, err := os.CreateTemp(filepath.Dir(f.path), filepath.Base(f.path)+".*.tmp")
+	probe, err := f.createBeside()
 	if err != nil {
 		return nil, false, fmt.Errorf("cannot write beside %s: %w", f.path, errors.Unwrap(err))
 	}
@@ -83,6 +90,10 @@ func (f *checkpointFile) open(c *consumeFlags, shard []consumer.Range) (ranges [
 	}
 	// A file that is mounted on its own, or immutable, cannot be replaced.
 	return ranges, true, plan.WriteFile(f.path)
+}
+
+func (f *checkpointFile) createBeside() (*os.File, error) {
+	return os.CreateTemp(filepath.Dir(f.path), filepath.Base(f.path)+".*.tmp")
 }
 
 // restOf reports whether reading shard could have left the ranges rest.
@@ -139,15 +150,46 @@ func (f *checkpointFile) save(client *consumer.Client, held positions) (known bo
 	if f.savedAt = time.Now(); reflect.DeepEqual(plan, f.saved) {
 		return true, nil
 	}
-	if err := f.out.save(func() error { return plan.WriteFile(f.path) }); err != nil {
+	if err := f.out.save(func() error { return f.write(plan) }); err != nil {
 		return true, f.fail(err)
 	}
 	f.saved = plan
 	return true, nil
 }
 
-// fail cuts the output back to what the file accounts for. A full disk can take the
-// last records and then have no room for the checkpoint that counts them.
+// write replaces the file, with the spare space if it must.
+func (f *checkpointFile) write(plan consumer.Plan) error {
+	err := plan.WriteFile(f.path)
+	if err != nil && f.spare != nil {
+		f.spare.Close()
+		f.spare = nil
+		return plan.WriteFile(f.path)
+	}
+	if err == nil && f.spare == nil {
+		f.spare = f.setSpaceAside()
+	}
+	return err
+}
+
+// setSpaceAside returns nil if it cannot, and fail then makes up for a full disk.
+func (f *checkpointFile) setSpaceAside() *os.File {
+	info, statErr := os.Stat(f.path)
+	spare, err := f.createBeside()
+	if err != nil {
+		return nil
+	}
+	if err = cmp.Or(os.Remove(spare.Name()), statErr); err == nil {
+		_, err = io.CopyN(spare, rand.Reader, 2*info.Size()) // random, as a file system may compress
+	}
+	if err != nil {
+		spare.Close()
+		os.Remove(spare.Name()) // Windows removes no open file
+		return nil
+	}
+	return spare
+}
+
+// fail cuts the output back to what the file accounts for.
 func (f *checkpointFile) fail(cause error) error {
 	f.failed = true
 	return fmt.Errorf("--checkpoint: %w", f.out.takeBackUnsaved(cause))
