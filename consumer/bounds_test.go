@@ -170,6 +170,24 @@ func TestStartBeforeATrimmedLogIsALoss(t *testing.T) {
 	}
 }
 
+func TestGroupCommitsNoEndPastALossThatStopsTheCaller(t *testing.T) {
+	inWorld(t, embedded.Options{}, 1, func(w *world) {
+		w.fill(3)
+		w.must(w.p.SetLogStart(250))
+		cl := w.client(kgo.ConsumerGroup("g"), kgo.ConsumeStartOffset(kgo.NewOffset().At(5)), consumer.Until(kgo.NewOffset().At(200)))
+		if _, err := polltest.UntilError(w, cl); !strings.Contains(fmt.Sprint(err), "offsets 5 to 199") {
+			w.Fatalf("got %v", err)
+		}
+		if time.Sleep(time.Minute); cl.CommittedOffsets() != nil {
+			w.Errorf("the group has committed %v", cl.CommittedOffsets())
+		}
+		polltest.Drain(w, cl)
+		if time.Sleep(time.Minute); cl.CommittedOffsets()[worldTopic][0].Offset != 200 {
+			w.Errorf("after going on, the group has committed %v", cl.CommittedOffsets())
+		}
+	})
+}
+
 func TestRangesKeepTheirIsolationLevel(t *testing.T) {
 	inWorld(t, embedded.Options{}, 1, func(w *world) {
 		w.fillWithTransactions(3)

@@ -21,6 +21,10 @@ const (
 type groupEnd struct {
 	all        []leader.Key // the partitions of the group's topics; nil until known
 	pastTheEnd map[leader.Key]bool
+
+	// lossPolled is true from a poll that returns a LostError until the next poll.
+	// The caller may stop at the loss, so no end is committed meanwhile.
+	lossPolled bool
 }
 
 // done reports whether each partition has been delivered by this member, or
@@ -122,7 +126,7 @@ func (m *member) exchangeProgress() {
 		}
 		m.pastTheEnd[key] = commit.At >= c.ends[key]
 		p := c.partitions[key]
-		if p == nil || !p.finished() || p.yielding || m.pastTheEnd[key] {
+		if p == nil || !p.finished() || p.yielding || m.pastTheEnd[key] || m.lossPolled {
 			continue
 		}
 		if (commit.At >= p.delivered.Offset || p.delivered == p.start) && m.initPosition(p, p.pos) {

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"time"
@@ -69,6 +70,7 @@ func (c *Client) PollRecords(ctx context.Context, limit int) kgo.Fetches {
 func (c *Client) poll(ctx context.Context, w *poller) kgo.Fetches {
 	c.mu.Lock()
 	if c.member != nil {
+		c.member.lossPolled = false
 		c.member.pollStarts()
 	}
 	c.unlock()
@@ -227,6 +229,9 @@ func (p *partition) serve(limit int, room *int64, lent *[]*loan) (taken kgo.Fetc
 	}
 	if taken = p.take(limit, room, lent); m != nil && len(taken.Records) > 0 {
 		m.advanced(p)
+	}
+	if _, lost := errors.AsType[*LostError](taken.Err); lost && m != nil {
+		m.lossPolled = true
 	}
 	return taken, true
 }
