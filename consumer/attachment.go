@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/pipeline"
+	"github.com/ktier/ktier/internal/rawfetch"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -26,6 +27,10 @@ type attachment struct {
 	// ended gets nil once the queue's tail is at stopAt, or the broker's error.
 	ended chan error
 	moved atomic.Bool
+
+	// These belong to the pump's goroutine.
+	decoder    *pipeline.FetchDecoder
+	watermarks struct{ high, lastStable, logStart int64 } // of the last reply
 }
 
 // attach has the pump fetch p from its tail.
@@ -39,6 +44,7 @@ func (pm *pump) attach(ctx context.Context, p *partition, stopAt int64) *attachm
 		return a // a successor may have attached already
 	}
 	a.from, pm.wanted[p.key] = p.tail, a
+	a.decoder = c.engine.NewFetchDecoder(p.key.Topic, p.key.Partition, a.from.Offset, stopAt)
 	pm.handedOver()
 	if !pm.started {
 		pm.started = true
@@ -67,6 +73,8 @@ func (a *attachment) detachLocked() {
 	}
 }
 
+func (a *attachment) detached() bool { return a.ctx.Err() != nil }
+
 func (a *attachment) leader() int32 { return a.p.locator.View().Leader }
 
 func (a *attachment) progressed() bool { return a.moved.Load() }
@@ -79,19 +87,43 @@ func (a *attachment) end(err error) {
 	}
 }
 
-// file queues what the broker returned for the partition.
-func (a *attachment) file(part kgo.FetchPartition) {
+// receive puts what the broker returned for the partition in the pump's backlog.
+func (a *attachment) receive(part kgo.FetchPartition) {
+	for _, envelope := range part.Records {
+		reply, err := rawfetch.Open(envelope)
+		if err != nil {
+			a.end(err)
+			return
+		}
+		if b := &a.pump.backlog; a.decoder.Stored() == 0 {
+			b.stored = append(b.stored, a)
+		}
+		a.decoder.Add(reply)
+		a.watermarks.high, a.watermarks.lastStable, a.watermarks.logStart = part.HighWatermark, part.LastStableOffset, part.LogStartOffset
+	}
+	switch {
+	case part.Err == nil:
+	case a.pump.retriedByKgo(part.Err):
+		a.p.report(a.ctx, part.Err)
+	default:
+		a.end(part.Err)
+	}
+}
+
+// file queues records that the backlog has decoded.
+func (a *attachment) file(fetched pipeline.Fetched) {
 	p, c := a.p, a.p.c
-	if len(part.Records) > 0 && a.ctx.Err() == nil {
+	if fetched.Next > 0 && !a.detached() {
 		tail, _ := p.cursor()
-		e := a.entryFor(part, tail)
+		e := a.entryFor(fetched, tail)
 		c.keepStamped(e)
+		a.pump.hooks.fireBatchRead(p.key, fetched.Batches)
 		c.hooks.fireBuffered(e.records)
 		c.mu.Lock()
 		if p.tail != tail {
 			a.detachLocked() // the feed has moved on
 		}
-		p.begun = p.begun || a.ctx.Err() == nil
+		p.begun = p.begun || !a.detached()
 		p.enqueue(a.ctx, e)
 		a.pump.heard[a.leader()] = time.Now()
 		c.unlock()
@@ -101,36 +133,27 @@ func (a *attachment) file(part kgo.FetchPartition) {
 			return
 		}
 	}
-	switch {
-	case part.Err == nil:
-	case a.pump.retriedByKgo(part.Err):
-		p.report(a.ctx, part.Err)
-	default:
-		a.end(part.Err)
+	if fetched.Err != nil {
+		a.end(fetched.Err)
 	}
 }
 
-// entryFor keeps the records in [tail, stopAt) that the caller wants.
-func (a *attachment) entryFor(part kgo.FetchPartition, tail kgo.EpochOffset) *entry {
+// entryFor keeps the records from tail on that the caller wants.
+func (a *attachment) entryFor(fetched pipeline.Fetched, tail kgo.EpochOffset) *entry {
 	e := &entry{
-		next: tail, source: a.pump.source, pump: a.pump, records: part.Records[:0],
-		highWatermark: part.HighWatermark, lastStable: part.LastStableOffset, logStart: part.LogStartOffset,
+		next: tail, source: a.pump.source, pump: a.pump, records: fetched.Records[:0],
+		highWatermark: a.watermarks.high, lastStable: a.watermarks.lastStable, logStart: a.watermarks.logStart,
 	}
-	for _, r := range part.Records {
-		if r.Offset < e.next.Offset {
-			continue
-		}
-		if r.Offset >= a.stopAt {
-			if e.next.Offset < a.stopAt {
-				// Not the view's epoch there: the broker may be on a branch that it has not seen.
-				e.next = kgo.EpochOffset{Epoch: r.LeaderEpoch, Offset: a.stopAt}
-			}
-			break
-		}
-		e.next = kgo.EpochOffset{Epoch: r.LeaderEpoch, Offset: r.Offset + 1}
-		if r.Attrs.IsControl() && !a.p.c.keepControl {
+	if fetched.Next > tail.Offset {
+		// Not the view's epoch there: the broker may be on a branch that it has not seen.
+		e.next = kgo.EpochOffset{Epoch: fetched.Epoch, Offset: fetched.Next}
+	}
+	for _, r := range fetched.Records {
+		switch {
+		case r.Offset < tail.Offset:
+		case r.Attrs.IsControl() && !a.p.c.keepControl:
 			e.skipped.Control++
-		} else {
+		default:
 			e.records = append(e.records, r)
 		}
 	}

@@ -120,7 +120,7 @@ func configure(reader remotereader.RemoteStorageReader, opts []kgo.Opt) (c *Clie
 		Reader: reader, Memory: c.cfg.memory, Rate: c.cfg.storageRate,
 		Committed: c.committed, KeepControl: c.keepControl, Decompressor: c.decompressor,
 		Reuse: c.cfg.reuse, Poison: c.cfg.poison, BatchMetrics: len(c.hooks.batchRead) > 0,
-		AbortUndecided: c.cfg.abortOpen,
+		AbortUndecided: c.cfg.abortOpen, SkipBrokerCRC: c.skipCRC,
 	})
 	c.tailPump, c.fallbackPump = newPump(c, FromBroker), newPump(c, FromFallback)
 	return c, nil

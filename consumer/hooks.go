@@ -2,10 +2,14 @@ package consumer
 
 import (
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/rawfetch"
 )
 
 // storageNode stands for the bucket in kgo.HookFetchBatchRead.
@@ -63,18 +67,19 @@ func (h *hooks) fireUnbuffered(records []*kgo.Record, polled bool) {
 // The hooks themselves never meet that client: kprom, for one, allows only one.
 type forwarder struct {
 	*hooks
-	fetched *atomic.Int64 // bytes of batches received
+	fetched  *atomic.Int64 // bytes of batches received
+	servedBy *sync.Map     // a partition's leader.Key gives the kgo.BrokerMetadata of its last reply
 }
 
 func (f forwarder) OnBrokerConnect(meta kgo.BrokerMetadata, took time.Duration, conn net.Conn, err error) {
 	for _, h := range f.connect {
-		h.OnBrokerConnect(meta, took, conn, err)
+		h.OnBrokerConnect(meta, took, rawfetch.Unwrap(conn), err)
 	}
 }
 
 func (f forwarder) OnBrokerDisconnect(meta kgo.BrokerMetadata, conn net.Conn) {
 	for _, h := range f.disconnect {
-		h.OnBrokerDisconnect(meta, conn)
+		h.OnBrokerDisconnect(meta, rawfetch.Unwrap(conn))
 	}
 }
 
@@ -107,8 +112,20 @@ func (f forwarder) OnBrokerThrottle(meta kgo.BrokerMetadata, interval time.Durat
 	}
 }
 
-func (f forwarder) OnFetchBatchRead(meta kgo.BrokerMetadata, topic string, partition int32, metrics kgo.FetchBatchMetrics) {
+// OnFetchBatchRead is called for an envelope. The user's hooks hear of the
+// batches inside it once they are decoded.
+func (f forwarder) OnFetchBatchRead(meta kgo.BrokerMetadata, topic string, partition int32, _ kgo.FetchBatchMetrics) {
+	if len(f.batchRead) > 0 {
+		f.servedBy.Store(leader.Key{Topic: topic, Partition: partition}, meta)
+	}
+}
+
+func (f forwarder) fireBatchRead(key leader.Key, batches []kgo.FetchBatchMetrics) {
+	stored, _ := f.servedBy.Load(key)
+	meta, _ := stored.(kgo.BrokerMetadata)
 	for _, h := range f.batchRead {
-		h.OnFetchBatchRead(meta, topic, partition, metrics)
+		for _, metrics := range batches {
+			h.OnFetchBatchRead(meta, key.Topic, key.Partition, metrics)
+		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/rawfetch"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -22,12 +24,14 @@ import (
 const longestFetchWait = 500 * time.Millisecond
 
 // A pump owns a private kgo.Client, with no group, that fetches the partitions
-// now attached to it. It starts when the first one is.
+// now attached to it. It starts when the first one is. The client leaves the
+// batches as the broker sent them, for the pump's backlog to decode.
 type pump struct {
 	c       *Client
 	source  Source
 	fetched atomic.Int64
 	nudged  chan struct{}
+	hooks   forwarder
 
 	// These are guarded by c.mu.
 	started   bool
@@ -38,9 +42,12 @@ type pump struct {
 	waiting   map[*partition]int  // entries of ours that are queued
 	heard     map[int32]time.Time // when each leader last gave records
 	notBefore time.Time           // when the rate allows the next poll
+	busy      bool                // it has records to decode or to queue
+	withheld  bool                // it has batches for a partition that cannot take them yet
 
 	// These belong to the pump's goroutine.
 	client   *kgo.Client
+	backlog  backlog
 	seeds    []string
 	active   map[leader.Key]*attachment
 	paused   map[leader.Key]bool
@@ -48,12 +55,14 @@ type pump struct {
 }
 
 func newPump(c *Client, source Source) *pump {
-	return &pump{
+	pm := &pump{
 		c: c, source: source, nudged: make(chan struct{}, 1), interrupt: func() {},
 		wanted: make(map[leader.Key]*attachment), waiting: make(map[*partition]int), heard: make(map[int32]time.Time),
 		active: make(map[leader.Key]*attachment), paused: make(map[leader.Key]bool),
-		topicIDs: make(map[string]remotereader.UUID),
+		topicIDs: make(map[string]remotereader.UUID), backlog: backlog{engine: c.engine},
 	}
+	pm.hooks = forwarder{&c.hooks, &pm.fetched, new(sync.Map)}
+	return pm
 }
 
 // rate returns the bytes that may be fetched each second, or 0 for no limit.
@@ -87,6 +96,9 @@ func (pm *pump) tick() {
 	if pm.stale {
 		pm.changed()
 	}
+	if pm.withheld {
+		pm.interrupt()
+	}
 	await.Nudge(pm.nudged) // a queue that it waits for may have become undeliverable
 }
 
@@ -94,12 +106,18 @@ func (pm *pump) tick() {
 // rather than for a broker. The caller holds c.mu.
 func (pm *pump) heldBack() bool {
 	now := time.Now()
+	return pm.busy || pm.awaitsCaller(now) || now.Before(pm.notBefore)
+}
+
+// awaitsCaller reports whether a poll could take records that the pump has
+// queued. The caller holds c.mu.
+func (pm *pump) awaitsCaller(now time.Time) bool {
 	for p := range pm.waiting {
 		if p.deliverable(now) {
 			return true
 		}
 	}
-	return now.Before(pm.notBefore)
+	return false
 }
 
 func (pm *pump) run() {
@@ -112,11 +130,10 @@ func (pm *pump) run() {
 	if pm.source == FromBroker {
 		maxWait = min(maxWait, longestFetchWait)
 	}
-	client, err := kgo.NewClient(append(slices.Clone(settings.opts),
-		kgo.SeedBrokers(settings.seeds...), kgo.WithHooks(forwarder{&c.hooks, &pm.fetched}), kgo.DisableClientMetrics(),
+	client, err := kgo.NewClient(append(slices.Concat(settings.opts, rawfetch.Options(settings.dial, settings.maxReadBytes)),
+		kgo.SeedBrokers(settings.seeds...), kgo.WithHooks(pm.hooks), kgo.DisableClientMetrics(),
 		kgo.FetchMaxBytes(maxBytes), kgo.FetchMaxPartitionBytes(maxPartBytes), kgo.FetchMaxWait(maxWait),
-		// Markers show that an end has been passed, and resets are ours to make.
-		kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // resets are ours to make
 	)...)
 	if err != nil {
 		c.mu.Lock()
@@ -126,6 +143,7 @@ func (pm *pump) run() {
 	}
 	pm.client, pm.seeds = client, settings.seeds
 	defer client.Close()
+	defer pm.backlog.clear()
 	for c.ctx.Err() == nil {
 		pm.step()
 	}
@@ -146,9 +164,11 @@ func (pm *pump) limits(s fetchSettings, wanted map[leader.Key]*attachment) (maxB
 	return int32(most), min(s.maxPartBytes, int32(most))
 }
 
-// step applies changes, waits, or polls once.
+// step does the first of these that is called for: apply changes, queue a round
+// of records, decode one, or poll.
 func (pm *pump) step() {
 	c := pm.c
+	pm.backlog.settle()
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
 	c.mu.Lock()
@@ -159,21 +179,37 @@ func (pm *pump) step() {
 		pm.reconcile(wanted, pauses, settings)
 		return
 	}
-	heldBack, wait := pm.heldBack(), time.Until(pm.notBefore)
+	now := time.Now()
+	due := pm.due(now)
+	decoded := len(pm.backlog.decoded) > 0
+	awaitsCaller, wait := decoded && pm.awaitsCaller(now), pm.notBefore.Sub(now)
+	pm.busy, pm.withheld = decoded || len(due) > 0, len(due) < len(pm.backlog.stored)
 	pm.interrupt = cancel
 	c.unlock()
 
 	switch {
-	case wait > 0:
-		await.Sleep(ctx, wait)
-	case heldBack:
+	case awaitsCaller:
 		select {
 		case <-pm.nudged:
 		case <-ctx.Done():
 		}
+	case decoded:
+		pm.backlog.fileRound()
+	case len(due) > 0:
+		pm.backlog.decodeRound(due)
+	case wait > 0:
+		await.Sleep(ctx, wait)
 	default:
 		pm.file(pm.client.PollFetches(ctx))
 	}
+}
+
+// due returns the attachments whose batches may be decoded: not those whose
+// records would only pile up. The caller holds c.mu.
+func (pm *pump) due(now time.Time) []*attachment {
+	return slices.DeleteFunc(slices.Clone(pm.backlog.stored), func(a *attachment) bool {
+		return pm.c.paused.has(a.p.key) || pm.waiting[a.p] > 0 && !a.p.deliverable(now)
+	})
 }
 
 // reconcile makes the client fetch what is wanted. Each removal costs the other
@@ -238,7 +274,7 @@ func (pm *pump) file(fetches kgo.Fetches) {
 				case topic.TopicID != [16]byte{} && topic.TopicID != a.topicID:
 					a.end(locate.ErrRecreated)
 				default:
-					a.file(part)
+					a.receive(part)
 				}
 			}
 		}
@@ -262,7 +298,7 @@ func (pm *pump) spread(topic string, part kgo.FetchPartition) {
 	}
 	for key, a := range pm.active {
 		if topic == "" || topic == key.Topic {
-			a.file(kgo.FetchPartition{Err: part.Err})
+			a.receive(kgo.FetchPartition{Err: part.Err})
 		}
 	}
 }

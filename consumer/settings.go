@@ -11,15 +11,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/ktier/ktier/internal/rawfetch"
+	"github.com/ktier/ktier/recordbatch"
 )
 
 type (
 	rebalanceFunc = func(context.Context, *kgo.Client, map[string][]int32)
 	adjustFunc    = func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error)
 )
-
-// kgoDecompressLimit is the default of kgo.MaxDecompressBatchBytes.
-const kgoDecompressLimit = 1 << 30
 
 // settings are the user's kgo options, as franz-go understands them.
 type settings struct {
@@ -34,7 +34,8 @@ type settings struct {
 	committed     bool
 	keepControl   bool
 	keepRetryable bool
-	decompressor  kgo.Decompressor // nil to use our own codecs
+	skipCRC       bool
+	decompressor  kgo.Decompressor // our own codecs, unless the user has given others
 
 	group, shareGroup       string
 	mode                    commitMode
@@ -57,6 +58,8 @@ type fetchSettings struct {
 	seeds                  []string
 	maxBytes, maxPartBytes int32
 	maxWait                time.Duration
+	dial                   rawfetch.DialFunc
+	maxReadBytes           int32
 }
 
 // readSettingsAt is readSettings for a client whose ranges may record an isolation
@@ -145,6 +148,7 @@ func settingsOf(cl *kgo.Client) (s settings, err error) {
 		"FetchMaxBytes": to(&s.fetch.maxBytes), "FetchMaxPartitionBytes": to(&s.fetch.maxPartBytes),
 		"AutoCommitInterval": to(&s.autocommitInterval),
 		"FetchMaxWait":       to(&s.fetch.maxWait), "SeedBrokers": to(&s.fetch.seeds),
+		"Dialer": to(&s.fetch.dial), "BrokerMaxReadBytes": to(&s.fetch.maxReadBytes), "DisableFetchCRCValidation": to(&s.skipCRC),
 	} {
 		r.read(name, ptr)
 	}
@@ -154,8 +158,8 @@ func settingsOf(cl *kgo.Client) (s settings, err error) {
 	if s.committed {
 		s.fetch.opts = append(s.fetch.opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
-	if reflect.TypeOf(s.decompressor) == reflect.TypeOf(kgo.DefaultDecompressor()) && decompressLimit == kgoDecompressLimit {
-		s.decompressor = nil
+	if reflect.TypeOf(s.decompressor) == reflect.TypeOf(kgo.DefaultDecompressor()) {
+		s.decompressor = recordbatch.Codecs{Limit: decompressLimit}
 	}
 	switch {
 	case disabled || transactionalID != "":
@@ -175,7 +179,7 @@ func settingsOf(cl *kgo.Client) (s settings, err error) {
 	return s, nil
 }
 
-// copyOptions returns the options, apart from hooks, that say how to reach the
+// copyOptions returns the options, apart from hooks and the dialer, that say how to reach the
 // brokers and how to fetch from them.
 func copyOptions(r *optionReader) (opts []kgo.Opt) {
 	copyValue := func(name string, constructor reflect.Value) {
@@ -191,8 +195,7 @@ func copyOptions(r *optionReader) (opts []kgo.Opt) {
 	}
 	of := reflect.ValueOf
 	for name, constructor := range map[string]reflect.Value{
-		"Dialer":   of(kgo.Dialer),
-		"ClientID": of(kgo.ClientID), "Rack": of(kgo.Rack), "WithLogger": of(kgo.WithLogger), "WithPools": of(kgo.WithPools),
+		"ClientID": of(kgo.ClientID), "Rack": of(kgo.Rack), "WithLogger": of(kgo.WithLogger),
 		"MaxVersions": of(kgo.MaxVersions), "MinVersions": of(kgo.MinVersions),
 		"RequestTimeoutOverhead": of(kgo.RequestTimeoutOverhead), "ConnIdleTimeout": of(kgo.ConnIdleTimeout),
 		"RetryBackoffFn": of(kgo.RetryBackoffFn), "RetryTimeoutFn": of(kgo.RetryTimeoutFn),
@@ -200,8 +203,7 @@ func copyOptions(r *optionReader) (opts []kgo.Opt) {
 		"MetadataMaxAge": of(kgo.MetadataMaxAge), "MetadataMinAge": of(kgo.MetadataMinAge),
 		"ConsiderMissingTopicDeletedAfter": of(kgo.ConsiderMissingTopicDeletedAfter),
 		"OnRebootstrapRequired":            of(kgo.OnRebootstrapRequired),
-		"WithDecompressor":                 of(kgo.WithDecompressor), "MaxDecompressBatchBytes": of(kgo.MaxDecompressBatchBytes),
-		"FetchMinBytes": of(kgo.FetchMinBytes), "MaxConcurrentFetches": of(kgo.MaxConcurrentFetches),
+		"FetchMinBytes":                    of(kgo.FetchMinBytes), "MaxConcurrentFetches": of(kgo.MaxConcurrentFetches),
 		"ConsumePreferringLagFn":          of(kgo.ConsumePreferringLagFn),
 		"RecheckPreferredReplicaInterval": of(kgo.RecheckPreferredReplicaInterval),
 	} {
@@ -209,7 +211,7 @@ func copyOptions(r *optionReader) (opts []kgo.Opt) {
 	}
 	for name, flag := range map[string]kgo.Opt{
 		"AlwaysRetryEOF": kgo.AlwaysRetryEOF(), "DisableFetchSessions": kgo.DisableFetchSessions(),
-		"DisableFetchCRCValidation": kgo.DisableFetchCRCValidation(), "KeepRetryableFetchErrors": kgo.KeepRetryableFetchErrors(),
+		"KeepRetryableFetchErrors": kgo.KeepRetryableFetchErrors(),
 	} {
 		var set bool
 		if r.read(name, of(&set)); set {

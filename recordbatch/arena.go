@@ -1,6 +1,9 @@
 package recordbatch
 
-import "unsafe"
+import (
+	"math"
+	"unsafe"
+)
 
 // Unless a request needs more, a new chunk is as large as all the chunks before
 // it, within these bounds in bytes.
@@ -20,32 +23,56 @@ type arena[T any] struct {
 // free returns the unused part of the current chunk, with length zero.
 func (a *arena[T]) free() []T { return a.chunk[len(a.chunk):] }
 
-// room is free, with a capacity of at least n.
-func (a *arena[T]) room(n int) []T {
+// room is free, with a capacity of at least n. A new chunk is rounded up to no
+// more than most elements.
+func (a *arena[T]) room(n, most int) []T {
 	if cap(a.chunk)-len(a.chunk) < n {
-		a.grow(n)
+		a.grow(n, most)
 	}
 	return a.free()
+}
+
+// largestRun returns the most elements that room can give if the arena may grow
+// by spare bytes. A chunk that is not in use is let go for a larger one.
+func (a *arena[T]) largestRun(spare int64) int {
+	n := int(min(max(spare, 0)/int64(a.elementSize()), math.MaxInt32))
+	if len(a.chunk) == 0 {
+		return n + cap(a.chunk)
+	}
+	return max(n, cap(a.chunk)-len(a.chunk))
+}
+
+// ensure makes n elements free, unless the slab's limit forbids it.
+func (a *arena[T]) ensure(n int, s *Slab) bool {
+	return cap(a.chunk)-len(a.chunk) >= n || a.growWithin(n, s.spare())
+}
+
+func (a *arena[T]) growWithin(n int, spare int64) bool {
+	most := a.largestRun(spare)
+	if n <= most {
+		a.grow(n, most)
+	}
+	return n <= most
 }
 
 // use marks the first n free elements as used.
 func (a *arena[T]) use(n int) { a.chunk = a.chunk[:len(a.chunk)+n] }
 
-// take returns n elements, with their capacity clipped.
+// take returns n free elements, with their capacity clipped.
 func (a *arena[T]) take(n int) []T {
-	run := a.room(n)[:n:n]
+	run := a.free()[:n:n]
 	a.use(n)
 	return run
 }
 
-func (a *arena[T]) grow(n int) {
+func (a *arena[T]) grow(n, most int) {
 	if len(a.chunk) > 0 {
 		a.full = append(a.full, a.chunk)
 	} else {
 		a.held -= cap(a.chunk)
 	}
 	size := a.elementSize()
-	n = max(n, a.want, minChunkSize/size, min(a.held, maxChunkSize/size))
+	n = max(n, min(most, max(a.want, minChunkSize/size, min(a.held, maxChunkSize/size))))
 	a.chunk, a.held, a.want = make([]T, 0, n), a.held+n, 0
 }
 

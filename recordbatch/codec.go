@@ -8,10 +8,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/s2"
-	"github.com/klauspost/compress/zstd"
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/ktier/ktier/internal/logdata"
 )
 
 var (
@@ -19,36 +16,54 @@ var (
 	errFalseSize = errors.New("input claims more bytes than it can hold")
 )
 
+// Codecs is the built-in codecs as a [kgo.Decompressor]. Unlike franz-go's, they
+// accept the bytes after a stream that Kafka and its Java consumer accept.
+type Codecs struct {
+	// Limit is the most bytes that a batch may inflate to. Past it, the error
+	// matches [kgo.ErrMaxDecompress].
+	Limit int
+}
+
+// Decompress returns what src inflates to.
+func (c Codecs) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	if codec == kgo.CodecNone {
+		return src, nil
+	}
+	return new(Decoder).decompress(new(Slab), codec, src, c.Limit)
+}
+
 // decompress inflates src into the slab, to at most limit bytes.
 func (d *Decoder) decompress(dst *Slab, codec kgo.CompressionCodecType, src []byte, limit int) ([]byte, error) {
-	out := output{arena: &dst.bytes, buf: dst.bytes.free(), guess: 4 * min(len(src), limit/4), limit: limit}
+	custom := d.Decompressor
+	if codecs, ok := custom.(Codecs); ok {
+		custom, limit = nil, min(limit, codecs.Limit)
+	}
+	room := min(limit, dst.bytes.largestRun(dst.spare()))
+	out := output{arena: &dst.bytes, buf: dst.bytes.free(), guess: 4 * min(len(src), room/4), limit: room}
 	var (
 		name string
 		err  error
+		size int // that the output needs, if that is more than room
 	)
-	switch {
-	case d.Decompressor != nil:
+	if custom == nil {
+		if name, err = out.inflate(codec, src); errors.Is(err, errTooLarge) && room < limit {
+			size, err = measure(codec, src, room, limit)
+		}
+	} else {
 		var b []byte
-		if b, err = d.Decompressor.Decompress(src, codec); err == nil {
+		name = "custom decompressor"
+		switch b, err = custom.Decompress(src, codec); {
+		case err == nil && len(b) > room:
+			size = len(b)
+		case err == nil:
 			err = out.write(b)
-		} else if codec > kgo.CodecZstd || errors.Is(err, kgo.ErrMaxDecompress) {
+		case codec > kgo.CodecZstd || errors.Is(err, kgo.ErrMaxDecompress):
 			return nil, unsupportedf("custom decompressor, codec %d: %w", codec, err)
 		}
-		name = "custom decompressor"
-	case codec == kgo.CodecGzip:
-		name, err = "gzip", out.gzip(src)
-	case codec == kgo.CodecSnappy:
-		name, err = "snappy", out.snappy(src)
-	case codec == kgo.CodecLz4:
-		name, err = "lz4", out.lz4(src)
-	case codec == kgo.CodecZstd:
-		name, err = "zstd", out.zstd(src)
-	default:
-		return nil, unsupportedf("codec %d", codec)
 	}
 	switch {
-	case errors.Is(err, errTooLarge) || len(out.buf) > limit:
-		return nil, unsupportedf("%s: output is past the limit of %d bytes", name, limit)
+	case errors.Is(err, errTooLarge) || max(size, len(out.buf)) > limit:
+		return nil, unsupportedf("%s: output is past the limit of %d bytes: %w", name, limit, kgo.ErrMaxDecompress)
 	case errors.Is(err, ErrUnsupported):
 		return nil, err
 	case err != nil:
@@ -57,59 +72,42 @@ func (d *Decoder) decompress(dst *Slab, codec kgo.CompressionCodecType, src []by
 			return nil, corruptf("%s: stream is cut short", name)
 		}
 		return nil, corruptf("%s: %w", name, err)
+	case size > 0:
+		return nil, &SlabFullError{DecompressedBytes: size}
 	}
 	dst.bytes.use(len(out.buf))
 	dst.decompressed += int64(len(out.buf))
 	return out.buf, nil
 }
 
-// An output collects one batch's decompressed bytes in an arena's free space.
-type output struct {
-	arena *arena[byte]
-	buf   []byte // always starts where the free space does
-	guess int    // of the final size
-	limit int
+// measure returns what src inflates to, without keeping the bytes, once room has
+// proved too little. The result is above room even if the input is damaged in a
+// way that only inflating shows, so that a caller who tries again gets further.
+func measure(codec kgo.CompressionCodecType, src []byte, room, limit int) (int, error) {
+	if size := zstdStatedSize(src); codec == kgo.CodecZstd && size > uint64(room) {
+		if size <= uint64(limit) && int(size)/maxZstdRatio > len(src) {
+			return 0, errFalseSize
+		}
+		return int(min(size, uint64(limit)+1)), nil
+	}
+	out := output{limit: limit, measuring: true}
+	_, err := out.inflate(codec, src)
+	return max(out.counted, room+1), err
 }
 
-// spare returns the bytes that can be written after buf.
-func (o *output) spare() []byte { return o.buf[len(o.buf):cap(o.buf)] }
-
-func (o *output) advance(n int) { o.buf = o.buf[:len(o.buf)+n] }
-
-// need makes n bytes spare, which may move buf to a new chunk.
-func (o *output) need(n int) error {
-	if n > o.limit-len(o.buf) {
-		return errTooLarge
+func (o *output) inflate(codec kgo.CompressionCodecType, src []byte) (name string, err error) {
+	switch codec {
+	case kgo.CodecGzip:
+		return "gzip", o.gzip(src)
+	case kgo.CodecSnappy:
+		return "snappy", o.snappy(src)
+	case kgo.CodecLz4:
+		return "lz4", o.lz4(src)
+	case kgo.CodecZstd:
+		return "zstd", o.zstd(src)
+	default:
+		return "", unsupportedf("codec %d", codec)
 	}
-	if n > cap(o.buf)-len(o.buf) {
-		o.move(max(len(o.buf)+n, 2*min(len(o.buf), o.limit/2)))
-	}
-	return nil
-}
-
-// expand makes more bytes spare, for a codec that cannot say how many it needs.
-// It leaves room for one byte past the limit, to tell a stream that ends there
-// from one that goes on.
-func (o *output) expand() error {
-	if cap(o.buf) > o.limit {
-		return errTooLarge
-	}
-	size := max(o.guess, cap(o.buf)+min(cap(o.buf), o.limit-cap(o.buf)), 1)
-	if size >= o.limit {
-		size = o.limit + 1
-	}
-	o.move(size)
-	return nil
-}
-
-func (o *output) move(capacity int) { o.buf = append(o.arena.room(capacity), o.buf...) }
-
-func (o *output) write(b []byte) error {
-	if err := o.need(len(b)); err != nil {
-		return err
-	}
-	o.buf = append(o.buf, b...)
-	return nil
 }
 
 type gzipReader struct {
@@ -119,6 +117,11 @@ type gzipReader struct {
 
 var gzipReaders = sync.Pool{New: func() any { return new(gzipReader) }}
 
+// gzipFraming is the size of a member's header and trailer.
+const gzipFraming = 18
+
+// gzip reads one member after another. Like Java, it ignores the rest from the
+// first place where no member begins.
 func (o *output) gzip(src []byte) error {
 	r := gzipReaders.Get().(*gzipReader)
 	defer func() {
@@ -128,6 +131,21 @@ func (o *output) gzip(src []byte) error {
 	r.src.Reset(src)
 	if err := r.Reset(&r.src); err != nil {
 		return err
+	}
+	for {
+		r.Multistream(false)
+		if err := o.gzipMember(&r.Reader); err != nil {
+			return err
+		}
+		if another := r.src.Len() > gzipFraming && r.Reset(&r.src) == nil; !another {
+			return nil
+		}
+	}
+}
+
+func (o *output) gzipMember(r *gzip.Reader) error {
+	if o.measuring {
+		return o.countAll(r)
 	}
 	for len(o.buf) <= o.limit {
 		// With no byte spare, this read can still find the end of the stream.
@@ -148,6 +166,7 @@ func (o *output) gzip(src []byte) error {
 
 // Java frames snappy as xerial's library does: this magic, two int32 versions,
 // then blocks that each follow an int32 length. Other clients write a bare block.
+// Java also reads several such streams in a row, and ignores up to three bytes after them.
 const (
 	xerialMagic      = "\x82SNAPPY\x00"
 	xerialHeaderSize = 16
@@ -155,13 +174,18 @@ const (
 	maxSnappyRatio = 22 // at best, 3 bytes stand for 64
 )
 
+func startsXerial(b []byte) bool {
+	return len(b) >= xerialHeaderSize && string(b[:len(xerialMagic)]) == xerialMagic
+}
+
 func (o *output) snappy(src []byte) error {
-	if len(src) < xerialHeaderSize || string(src[:len(xerialMagic)]) != xerialMagic {
+	if !startsXerial(src) {
 		return o.snappyBlock(src)
 	}
-	for i := xerialHeaderSize; i < len(src); {
-		if len(src)-i < 4 {
-			return io.ErrUnexpectedEOF
+	for i := 0; len(src)-i >= 4; {
+		if startsXerial(src[i:]) {
+			i += xerialHeaderSize
+			continue
 		}
 		var block []byte
 		if block, i = span(src, i+4, int64(int32At(src, i))); block == nil {
@@ -182,6 +206,9 @@ func (o *output) snappyBlock(block []byte) error {
 	if n/maxSnappyRatio > len(block) {
 		return errFalseSize
 	}
+	if o.measuring {
+		return o.count(n)
+	}
 	if err := o.need(n); err != nil {
 		return err
 	}
@@ -190,59 +217,4 @@ func (o *output) snappyBlock(block []byte) error {
 	}
 	o.advance(n)
 	return nil
-}
-
-// A decoder that is used only through DecodeAll starts no goroutine, so the pool
-// may drop it unclosed.
-var zstdDecoders = sync.Pool{New: func() any {
-	d, err := zstd.NewReader(nil,
-		zstd.WithDecoderConcurrency(1),
-		zstd.WithDecodeAllCapLimit(true),
-		zstd.WithDecoderMaxWindow(logdata.MaxDecompressedSize))
-	if err != nil {
-		panic(err) // the options are constant
-	}
-	return d
-}}
-
-const maxZstdRatio = 32 << 10 // at best, 4 bytes stand for 128 KiB
-
-// zstd starts again with more room until the output fits, since a streaming
-// encoder does not state its size.
-func (o *output) zstd(src []byte) error {
-	var h zstd.Header
-	if h.Decode(src) == nil && h.HasFCS {
-		if h.FrameContentSize > uint64(o.limit) {
-			return errTooLarge
-		}
-		if int(h.FrameContentSize)/maxZstdRatio > len(src) {
-			return errFalseSize
-		}
-		if err := o.need(int(h.FrameContentSize)); err != nil {
-			return err
-		}
-	}
-	d := zstdDecoders.Get().(*zstd.Decoder)
-	defer zstdDecoders.Put(d)
-	for {
-		b, err := d.DecodeAll(src, o.buf)
-		switch {
-		case errors.Is(err, zstd.ErrWindowSizeExceeded):
-			return unsupportedf("zstd: %w", err)
-		case errors.Is(err, zstd.ErrDecoderSizeExceeded):
-			if cap(o.buf)/maxZstdRatio > len(src) {
-				return errFalseSize
-			}
-			if err := o.expand(); err != nil {
-				return err
-			}
-		case err != nil:
-			return err
-		case len(b) > 0 && (cap(o.buf) == 0 || &b[0] != &o.spare()[0]): // the library moved it
-			return o.write(b)
-		default:
-			o.advance(len(b))
-			return nil
-		}
-	}
 }

@@ -1,6 +1,7 @@
 package recordbatch
 
 import (
+	"errors"
 	"slices"
 	"time"
 	"unsafe"
@@ -11,19 +12,23 @@ import (
 )
 
 // A Decoder builds the records of one partition, equal in every field to those
-// of [kgo.ProcessFetchPartition]. It has no state and is safe for concurrent use.
+// of [kgo.ProcessFetchPartition]. The exception is a timestamp outside the years
+// 1678 to 2262, which franz-go wraps around and a Decoder keeps, as Java does.
+// A Decoder has no state and is safe for concurrent use.
 type Decoder struct {
 	Topic     string
 	Partition int32
 
 	// Decompressor, if not nil, replaces the built-in codecs, and is also given
-	// the codec IDs that Kafka leaves undefined. Its output is copied to the slab.
+	// the codec IDs that Kafka leaves undefined. Its output is copied to the slab,
+	// unless it is a [Codecs].
 	Decompressor kgo.Decompressor
 }
 
 // Decode verifies one whole batch and appends its records with
 // from <= offset < until to dst.Records, control records included. After an
-// error dst.Records is as it was.
+// error dst.Records is as it was. As in the Java consumer, a record is passed
+// over unless its offset is above those of all the records before it.
 //
 // Keys and values point into batch, or into dst if the batch is compressed.
 func (d *Decoder) Decode(dst *Slab, batch []byte, from, until int64) error {
@@ -65,20 +70,30 @@ func (d *Decoder) decodeBatch(dst *Slab, h *Header, body []byte, from, until int
 	if h.Count > logdata.MaxRecords {
 		return unsupportedf("%d records are past the limit of %d", h.Count, logdata.MaxRecords)
 	}
+	most, inflated := int(min(int64(h.Count), until-from)), 0
 	if h.Compressed() {
 		var err error
 		if body, err = d.decompress(dst, h.codec(), body, logdata.MaxDecompressedSize); err != nil {
+			if full, ok := errors.AsType[*SlabFullError](err); ok {
+				full.Records = min(most, full.DecompressedBytes/minRecordSize)
+			}
 			return err
 		}
+		inflated = len(body)
 	}
 	if int(h.Count) > len(body)/minRecordSize {
 		return corruptf("%d records cannot fit in %d bytes", h.Count, len(body))
 	}
 
-	most := int(min(int64(h.Count), until-from))
-	records := dst.records.room(most)[:most]
-	n, err := d.decodeRecords(dst, records, h, body, from, until)
-	if err != nil {
+	var records []kgo.Record
+	n, err := 0, errNoRoom
+	if dst.records.ensure(most, dst) {
+		records = dst.records.free()[:most]
+		n, err = d.decodeRecords(dst, records, h, body, from, until)
+	}
+	if errors.Is(err, errNoRoom) {
+		return &SlabFullError{Records: most, Headers: countHeaders(body), DecompressedBytes: inflated}
+	} else if err != nil {
 		return err
 	}
 	dst.records.use(n)
@@ -90,6 +105,24 @@ func (d *Decoder) decodeBatch(dst *Slab, h *Header, body []byte, from, until int
 	return nil
 }
 
+// errNoRoom means that the slab's limit leaves no room for records or headers.
+var errNoRoom = errors.New("no room in the slab")
+
+// countHeaders counts those of all the records of body, up to a malformed one.
+func countHeaders(body []byte) (headers int) {
+	for pos := 0; pos < len(body); {
+		n, i := varint(body, pos, bits32)
+		var b []byte
+		b, pos = span(body, i, n)
+		_, _, _, _, count, i := longFields(b)
+		if i < 0 || count < 0 || count > int64((len(b)-i)/minHeaderSize) {
+			break
+		}
+		headers += int(count)
+	}
+	return min(headers, logdata.MaxHeaders)
+}
+
 // decodeRecords checks every record of body, stores those within the range in
 // out, and returns their number.
 func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []byte, from, until int64) (int, error) {
@@ -97,8 +130,7 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 		attrs      = recordAttrs(uint8(h.Attributes) &^ attrNoTimestamp)
 		createTime = h.Attributes&attrLogAppendTime == 0
 		millis     = h.MaxTimestamp
-		timestamp  = recordTime(millis)
-		previous   = h.BaseOffset - 1
+		timestamp  = time.UnixMilli(millis)
 		kept, pos  int
 		allHeaders int64
 	)
@@ -124,10 +156,10 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 		}
 
 		offset := h.BaseOffset + offsetDelta
-		if offset <= previous || offset > h.LastOffset {
-			return 0, corruptf("record %d has offset %d, outside %d to %d", index, offset, previous+1, h.LastOffset)
+		if offset > h.LastOffset {
+			// What Java makes of the batches after this one depends on where its fetches end.
+			return 0, corruptf("record %d has offset %d, outside %d to %d", index, offset, h.BaseOffset, h.LastOffset)
 		}
-		previous = offset
 
 		var headers []kgo.RecordHeader
 		if headerCount != 0 {
@@ -137,6 +169,9 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 			if allHeaders += headerCount; allHeaders > logdata.MaxHeaders {
 				return 0, unsupportedf("headers are past the limit of %d", logdata.MaxHeaders)
 			}
+			if !dst.headers.ensure(int(headerCount), dst) {
+				return 0, errNoRoom
+			}
 			headers = dst.headers.take(int(headerCount))
 			if i = decodeHeaders(headers, &dst.keys, b, i); i < 0 {
 				return 0, corruptf("record %d has a header with a bad length", index)
@@ -145,13 +180,17 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 		if i != len(b) {
 			return 0, corruptf("record %d has %d bytes left over", index, len(b)-i)
 		}
-		if offset < from || offset >= until {
+		if offset < from {
+			continue
+		}
+		// A broker does not check the offsets within an uncompressed batch, so they may repeat.
+		if from = offset + 1; offset >= until {
 			continue
 		}
 
 		if createTime && h.BaseTimestamp+timeDelta != millis {
 			millis = h.BaseTimestamp + timeDelta
-			timestamp = recordTime(millis)
+			timestamp = time.UnixMilli(millis)
 		}
 		// Field by field, since assigning a literal builds it and then copies it.
 		r := &out[kept]
@@ -171,15 +210,16 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 }
 
 // longFields reads a record up to its headers, whatever the size of its varints.
+// Kafka takes any negative length of a key or value for null.
 func longFields(b []byte) (timeDelta, offsetDelta int64, key, value []byte, headerCount int64, i int) {
 	if timeDelta, i = varint(b, 1, bits64); i == 11 && b[10] > 1 { // a tenth byte has room for one bit
 		i = -1
 	}
 	offsetDelta, i = varint(b, i, bits32)
 	n, i := varint(b, i, bits32)
-	key, i = span(b, i, n)
+	key, i = span(b, i, max(n, -1))
 	n, i = varint(b, i, bits32)
-	value, i = span(b, i, n)
+	value, i = span(b, i, max(n, -1))
 	headerCount, i = varint(b, i, bits32)
 	return timeDelta, offsetDelta, key, value, headerCount, i
 }
@@ -194,7 +234,7 @@ func decodeHeaders(out []kgo.RecordHeader, keys *keyTable, b []byte, i int) int 
 		n, i = varint(b, i, bits32)
 		key, i = span(b, i, n)
 		n, i = varint(b, i, bits32)
-		value, i = span(b, i, n)
+		value, i = span(b, i, max(n, -1))
 		if i < 0 || key == nil {
 			return -1
 		}
@@ -202,10 +242,6 @@ func decodeHeaders(out []kgo.RecordHeader, keys *keyTable, b []byte, i int) int 
 	}
 	return i
 }
-
-// recordTime wraps around past the year 2262, as franz-go does, so that a record
-// is the same whether it came from storage or from a broker.
-func recordTime(millis int64) time.Time { return time.Unix(0, millis*1e6) }
 
 // recordAttrs converts the stored byte, which is all that a kgo.RecordAttrs
 // holds. kgo.NewRecordAttrs cannot set the delete horizon bit, which franz-go's

@@ -61,12 +61,13 @@ func FuzzDecode(f *testing.F) {
 			return // franz-go ignores a wrapper's LogAppendTime and third codec bit
 		}
 		want, err := franzGo(b)
-		if err != nil && (h.Attributes&7 == int16(kgo.CodecLz4) || h.Count == 0) {
-			return // we skip lz4's own checks, and do not inflate an empty body
+		if err != nil && (h.Compressed() || h.Count == 0) {
+			return // we skip lz4's own checks, allow bytes after a stream, and do not inflate an empty body
 		} else if err != nil {
 			t.Fatalf("only franz-go fails: %v", err)
 		}
-		requireEqual(t, slab.Records, want)
+		// Only a negative offset delta puts a record there, and a consumer is then past it.
+		requireEqual(t, slab.Records, slices.DeleteFunc(want, func(r *kgo.Record) bool { return h.Magic == 2 && r.Offset < h.BaseOffset }))
 	})
 }
 

@@ -2,6 +2,7 @@ package recordbatch
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -15,9 +16,13 @@ func (d *Decoder) decodeLegacy(dst *Slab, h *Header, message []byte, from, until
 		return err
 	}
 	if !h.Compressed() {
-		if from <= h.BaseOffset && h.BaseOffset < until {
-			d.appendLegacy(dst, h, key, value)
+		if h.BaseOffset < from || h.BaseOffset >= until {
+			return nil
 		}
+		if !dst.records.ensure(1, dst) {
+			return &SlabFullError{Records: 1}
+		}
+		d.appendLegacy(dst, h, key, value)
 		return nil
 	}
 
@@ -25,9 +30,12 @@ func (d *Decoder) decodeLegacy(dst *Slab, h *Header, message []byte, from, until
 	if err != nil {
 		return err
 	}
-	base, err := innerBase(h, set)
+	base, count, err := innerBase(h, set)
 	if err != nil {
 		return err
+	}
+	if !dst.records.ensure(count, dst) {
+		return &SlabFullError{Records: count, DecompressedBytes: len(set)}
 	}
 	for len(set) > 0 {
 		size := int(int32At(set, 8)) + lengthEnd // innerBase has checked it
@@ -55,36 +63,37 @@ func (d *Decoder) decodeLegacy(dst *Slab, h *Header, message []byte, from, until
 }
 
 // innerBase checks the framing and order of a wrapper's messages, and returns
-// what to add to their offsets.
-func innerBase(wrapper *Header, set []byte) (int64, error) {
+// what to add to their offsets, and their number.
+func innerBase(wrapper *Header, set []byte) (base int64, count int, err error) {
 	last := int64(-1)
-	for count := 1; len(set) > 0; count++ {
+	for len(set) > 0 {
+		count++
 		h, err := ParseHeader(set)
 		switch {
 		case err != nil || h.Size > len(set):
-			return 0, corruptf("inner message %d is cut short or has a bad header", count)
+			return 0, 0, corruptf("inner message %d is cut short or has a bad header", count)
 		case h.Magic != wrapper.Magic:
-			return 0, corruptf("inner magic %d in a wrapper of magic %d", h.Magic, wrapper.Magic)
+			return 0, 0, corruptf("inner magic %d in a wrapper of magic %d", h.Magic, wrapper.Magic)
 		case h.Compressed():
-			return 0, corruptf("inner message %d is itself compressed", count)
+			return 0, 0, corruptf("inner message %d is itself compressed", count)
 		case h.BaseOffset <= last:
-			return 0, corruptf("inner offset %d follows %d", h.BaseOffset, last)
+			return 0, 0, corruptf("inner offset %d follows %d", h.BaseOffset, last)
 		case count > logdata.MaxRecords:
-			return 0, unsupportedf("inner messages are past the limit of %d", logdata.MaxRecords)
+			return 0, 0, unsupportedf("inner messages are past the limit of %d", logdata.MaxRecords)
 		}
 		last, set = h.BaseOffset, set[h.Size:]
 	}
 	switch {
 	case last < 0:
-		return 0, corruptf("wrapper holds no messages")
+		return 0, 0, corruptf("wrapper holds no messages")
 	case wrapper.Magic == 1 && wrapper.LastOffset == 0: // some versions of librdkafka left it unset
-		return 0, nil
+		return 0, count, nil
 	case last > wrapper.LastOffset:
-		return 0, corruptf("inner offset %d is past the wrapper's", last)
+		return 0, 0, corruptf("inner offset %d is past the wrapper's", last)
 	case wrapper.Magic == 0: // its inner offsets are absolute
-		return 0, nil
+		return 0, count, nil
 	}
-	return wrapper.LastOffset - last, nil
+	return wrapper.LastOffset - last, count, nil
 }
 
 func legacyFields(h *Header, message []byte) (key, value []byte, err error) {
@@ -114,7 +123,7 @@ func (d *Decoder) appendLegacy(dst *Slab, h *Header, key, value []byte) {
 	if h.Magic == 0 {
 		r.Attrs = recordAttrs(uint8(h.Attributes) | attrNoTimestamp)
 	} else {
-		r.Attrs, r.Timestamp = recordAttrs(uint8(h.Attributes)), recordTime(h.MaxTimestamp)
+		r.Attrs, r.Timestamp = recordAttrs(uint8(h.Attributes)), time.UnixMilli(h.MaxTimestamp)
 	}
 	dst.Records = append(dst.Records, r)
 }

@@ -27,6 +27,7 @@ const (
 	lz4Stored = 1 << 31 // in a block's size
 
 	lz4Window   = 64 << 10
+	lz4MinMatch = 4
 	maxLz4Ratio = 255
 )
 
@@ -77,15 +78,18 @@ func (o *output) lz4(src []byte) error {
 			return err
 		}
 	}
-	if i+4+optional(lz4ContentChecksum, 4) != len(src) {
-		return errors.New("frame does not end with the batch")
+	if i+4+optional(lz4ContentChecksum, 4) > len(src) {
+		return io.ErrUnexpectedEOF
 	}
-	return nil
+	return nil // Java ignores whatever follows the first frame, even another frame
 }
 
 // lz4Block inflates a block to at most most bytes. The library has one error for
 // bad input and for too little room, so a failure is final only with full room.
 func (o *output) lz4Block(block []byte, most int, linked bool) error {
+	if o.measuring {
+		return o.count(min(lz4BlockSize(block), most))
+	}
 	for {
 		var history []byte
 		if linked {
@@ -105,4 +109,30 @@ func (o *output) lz4Block(block []byte, most int, linked bool) error {
 			return err
 		}
 	}
+}
+
+// lz4BlockSize returns what a sound block inflates to. It is a run of sequences:
+//
+//	token | [literalCount] | literals | distance | [matchLength]
+//
+// where the token has four bits of each length, and the last has no match.
+func lz4BlockSize(block []byte) (size int) {
+	i := 0
+	length := func(short byte) int {
+		n := int(short)
+		for more := short == 15; more && i < len(block); i++ {
+			n, more = n+int(block[i]), block[i] == 255
+		}
+		return n
+	}
+	for i < len(block) {
+		token := block[i]
+		i++
+		literals := length(token >> 4)
+		size += literals
+		if i += literals + 2; i <= len(block) {
+			size += lz4MinMatch + length(token&15)
+		}
+	}
+	return size
 }

@@ -1,6 +1,8 @@
 package recordbatch
 
 import (
+	"fmt"
+	"math"
 	"slices"
 	"unsafe"
 
@@ -18,11 +20,37 @@ type Slab struct {
 	// Records holds what has been decoded since the last Reset.
 	Records []*kgo.Record
 
+	// Limit, if positive, is the Size to which Decode may grow the slab, apart
+	// from header keys and the spare capacity of Records. A batch that needs more
+	// gives a [*SlabFullError].
+	Limit int64
+
 	records      arena[kgo.Record]
 	headers      arena[kgo.RecordHeader]
 	bytes        arena[byte]
 	keys         keyTable
 	decompressed int64
+}
+
+// A SlabFullError reports that a batch does not fit within [Slab.Limit], and what
+// it needs. The batch is not at fault, and can be decoded into a larger slab.
+type SlabFullError struct {
+	// Records is 0 for a compressed message of magic 0 or 1 whose bytes did not
+	// fit, and Headers for any batch whose bytes did not.
+	Records, Headers  int
+	DecompressedBytes int
+}
+
+func (e *SlabFullError) Error() string {
+	return fmt.Sprintf("the slab has no room for %d records, %d headers and %d decompressed bytes", e.Records, e.Headers, e.DecompressedBytes)
+}
+
+// spare returns the bytes by which the slab may grow.
+func (s *Slab) spare() int64 {
+	if s.Limit <= 0 {
+		return math.MaxInt64
+	}
+	return s.Limit - s.Size()
 }
 
 // Reserve makes room for so many more records and decompressed bytes, so that a
@@ -31,8 +59,9 @@ type Slab struct {
 func (s *Slab) Reserve(records, decompressedBytes int) {
 	records = min(max(records, 0), logdata.MaxRecords)
 	s.Records = slices.Grow(s.Records, records)
-	s.records.room(records)
-	s.bytes.room(min(decompressedBytes, logdata.MaxDecompressedSize))
+	s.records.room(records, records+records/8)
+	decompressedBytes = min(decompressedBytes, logdata.MaxDecompressedSize)
+	s.bytes.room(decompressedBytes, decompressedBytes+decompressedBytes/8)
 }
 
 // Size returns the bytes of memory that the slab holds, used or not. The batches

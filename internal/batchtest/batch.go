@@ -103,7 +103,7 @@ func (b Batch) encode(attrs int16) []byte {
 	if len(b.Records) == 0 {
 		out.Attributes &^= 7 // Kafka's cleaner writes empty batches uncompressed
 	} else {
-		records = compress(b.Codec, records)
+		records = Compress(b.Codec, records)
 	}
 	out.Records = records
 	return Seal(out.AppendTo(make([]byte, 0, 61+len(records))))
@@ -136,6 +136,13 @@ func appendVarBytes(dst, b []byte) []byte {
 	return append(binary.AppendVarint(dst, int64(len(b))), b...)
 }
 
+// At returns a copy of a magic 2 batch with another base offset.
+func At(batch []byte, baseOffset int64) []byte {
+	moved := bytes.Clone(batch)
+	binary.BigEndian.PutUint64(moved, uint64(baseOffset))
+	return moved
+}
+
 // Seal sets the length and CRC of a batch of any magic, in place, and returns
 // it. Call it after editing a batch to get past those two checks.
 func Seal(batch []byte) []byte {
@@ -163,8 +170,8 @@ var compressors = sync.OnceValue(func() []kgo.Compressor {
 	return all
 })
 
-// compress leaves the bytes as they are for a codec that Kafka does not define.
-func compress(codec kgo.CompressionCodecType, src []byte) []byte {
+// Compress leaves the bytes as they are for a codec that Kafka does not define.
+func Compress(codec kgo.CompressionCodecType, src []byte) []byte {
 	if codec == kgo.CodecNone || codec > kgo.CodecZstd {
 		return src
 	}

@@ -28,7 +28,7 @@ func (b Batch) Legacy(magic int8) []byte {
 	if b.Codec == kgo.CodecNone {
 		return set
 	}
-	wrapper := Record{Timestamp: maxTimestamp, Value: compress(b.Codec, set)}
+	wrapper := Record{Timestamp: maxTimestamp, Value: Compress(b.Codec, set)}
 	return message(magic, attrs|int8(b.Codec), b.BaseOffset+int64(delta), wrapper)
 }
 

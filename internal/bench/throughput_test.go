@@ -13,7 +13,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -59,16 +58,13 @@ type rig struct {
 func BenchmarkBackfill(b *testing.B) {
 	size, err := humanize.ParseBytes(*sizeFlag)
 	must(b, err)
-	r := &rig{size: int64(size), command: filepath.Join(b.TempDir(), "ktier")}
+	r := &rig{size: int64(size), command: buildCommand(b)}
 	r.broker = realkafka.Start(b, realkafka.Options{Benchmark: true, Properties: map[string]string{
 		// Between these tasks' runs, the broker is idle even with 1,000 partitions.
 		"remote.log.manager.task.interval.ms": "15000", "log.retention.check.interval.ms": "15000",
 		"log.message.timestamp.after.max.ms": "9223372036854775807",
 	}})
 	r.store = startStore(b, r.broker.TierDir)
-	if out, err := exec.Command("go", "build", "-o", r.command, "../../cmd/ktier").CombinedOutput(); err != nil {
-		b.Fatalf("%v\n%s", err, out)
-	}
 	defer r.report.print()
 
 	b.Run("1KiB", func(b *testing.B) {

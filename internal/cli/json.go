@@ -17,7 +17,7 @@ func appendJSON(b []byte, r *kgo.Record) []byte {
 	b = strconv.AppendInt(append(b, `,"offset":`...), r.Offset, 10)
 	b = strconv.AppendInt(append(b, `,"leader_epoch":`...), int64(r.LeaderEpoch), 10)
 	millis := int64(-1) // as Kafka has it for message format 0
-	if !r.Timestamp.IsZero() {
+	if r.Attrs.TimestampType() >= 0 {
 		millis = r.Timestamp.UnixMilli()
 	}
 	b = strconv.AppendInt(append(b, `,"timestamp":`...), millis, 10)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,6 +15,7 @@ import (
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/logreader"
 	"github.com/ktier/ktier/internal/pipeline"
+	"github.com/ktier/ktier/internal/rawfetch"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -52,7 +54,7 @@ func (t Topic) Compare(ctx context.Context, sampling Sampling) (Verdict, error) 
 	}
 	c := &comparison{
 		Topic: t, Sampling: sampling, verdict: Verdict{Faults: []Finding{}, Orphans: []Finding{}, Notes: []string{}},
-		engine: pipeline.New(pipeline.Config{Reader: t.Reader, Memory: 64 << 20, Committed: sampling.Committed, Decompressor: kgo.DefaultDecompressor()}),
+		engine: pipeline.New(pipeline.Config{Reader: t.Reader, Memory: 64 << 20, Committed: sampling.Committed}),
 	}
 	c.left.Store(sampling.BrokerBytes)
 	var locators []*locate.Partition
@@ -144,20 +146,16 @@ func (c *comparison) sample(ctx context.Context, locator *locate.Partition, from
 		return 0, fmt.Errorf("fetching from the broker: %w", err)
 	}
 	c.left.Add(-int64(len(reply.RecordBatches)))
-	opts := kgo.ProcessFetchPartitionOpts{Offset: from, Topic: c.Name, Partition: v.Partition.Index}
-	if c.Committed {
-		opts.IsolationLevel = kgo.ReadCommitted()
-	}
-	fetched, until := kgo.ProcessFetchPartition(opts, reply, kgo.DefaultDecompressor(), nil)
-	if fetched.Err != nil {
-		return 0, fmt.Errorf("decoding the broker's reply: %w", fetched.Err)
+	want, until, err := c.decodeReply(v, rawfetch.ReplyOf(reply), from)
+	if err != nil {
+		return 0, fmt.Errorf("decoding the broker's reply: %w", err)
 	}
 	if until <= from {
 		c.verdict.Notes = append(c.verdict.Notes, fmt.Sprintf("the broker returned nothing for %s at offset %d, as it does when it throttles", v.Partition, from))
 		return from, nil
 	}
 	// A broker can run on into a segment's dead branch.
-	until, want := min(until, loc.Until), fetched.Records
+	until = min(until, loc.Until)
 	for len(want) > 0 && want[len(want)-1].Offset >= until {
 		want = want[:len(want)-1]
 	}
@@ -175,6 +173,16 @@ func (c *comparison) sample(ctx context.Context, locator *locate.Partition, from
 	}
 	c.verdict.Samples, c.verdict.Records = c.verdict.Samples+1, c.verdict.Records+len(want)
 	return until, nil
+}
+
+// decodeReply returns the data records of a broker's reply, and the offset after them.
+func (c *comparison) decodeReply(v *leader.View, reply rawfetch.Reply, from int64) (records []*kgo.Record, until int64, err error) {
+	decoder := c.engine.NewFetchDecoder(c.Name, v.Partition.Index, from, leader.Unbounded)
+	for decoder.Add(reply); decoder.Stored() > 0; {
+		fetched := decoder.Decode(decoder.Plan(largestSample))
+		records, until, err = append(records, fetched.Records...), max(until, fetched.Next), fetched.Err
+	}
+	return slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Attrs.IsControl() }), until, err
 }
 
 // firstBatch returns the header of the first batch that reaches loc.From, or a zero one.

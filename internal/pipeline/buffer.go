@@ -56,8 +56,9 @@ func (b *buffer) release() {
 	}
 }
 
-func (e *Engine) newSlab() *recordbatch.Slab {
-	if s, ok := e.slabs.Get().(*recordbatch.Slab); ok {
+// newSlab passes over a used slab that is much larger than the grant.
+func (e *Engine) newSlab(grant int64) *recordbatch.Slab {
+	if s, ok := e.slabs.Get().(*recordbatch.Slab); ok && s.Size() <= max(grant, e.jobSize)*3/2 {
 		return s
 	}
 	return new(recordbatch.Slab)

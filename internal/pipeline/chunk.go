@@ -22,6 +22,7 @@ type Chunk struct {
 	stream  *stream
 	charge  int64
 	queued  bool
+	urgent  bool // its charge began as an urgent grant
 	slab    *recordbatch.Slab
 	buffers []*buffer // that Records point into
 }
@@ -39,7 +40,10 @@ func (c *Chunk) Consumed() {
 	if c.queued {
 		c.stream.queued.add(-c.charge)
 	}
-	c.charge = 0
+	if c.urgent {
+		c.stream.decoded.endUrgent()
+	}
+	c.charge, c.urgent = 0, false
 }
 
 // Recycle reuses the memory of a chunk whose records nobody holds any more.

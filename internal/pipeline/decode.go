@@ -1,39 +1,47 @@
 package pipeline
 
 import (
+	"errors"
+
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/recordbatch"
 )
 
-// decode turns the job's batches into a chunk, stopping early at an error or
-// once it has clearly overrun grant. The chunk is never nil, and takes over the
-// grant, corrected to its real size.
-func (s *stream) decode(j *job, grant int64) (*Chunk, error) {
+// decode turns the job's first count batches into a chunk. It stops early at an
+// error, or at a batch that would overrun grant by more than a quarter, even if
+// that is the first. The chunk is never nil, and takes over the grant, corrected
+// to its real size.
+func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 	c := &Chunk{Location: j.loc, From: j.from, Next: j.from, Epoch: -1, stream: s, charge: grant}
 	if err := s.cores.Acquire(s.ctx, 1); err != nil {
 		return c, err
 	}
 	defer s.cores.Release(1)
 
-	c.slab = s.newSlab()
-	s.reserve(c.slab, j.batches, grant)
+	var expected footprint
+	for i := range count {
+		expected = expected.plus(j.batches[i].footprint)
+	}
+	c.slab = s.newSlab(grant)
+	expected.reserve(c.slab, grant/4)
 	partition := j.loc.Segment.Partition
 	decoder := recordbatch.Decoder{Topic: partition.Topic, Partition: partition.Index, Decompressor: s.Decompressor}
-	limit := max(c.slab.Size(), grant+grant/4)
-	var err error
-	var pinned, compressed int64
-	for len(j.batches) > 0 && (c.Next == c.From || c.slab.Size() <= limit) {
+	var (
+		err    error
+		pinned int64
+		seen   sample
+	)
+	for range count {
 		b := &j.batches[0]
-		before := len(c.slab.Records)
-		if err = s.decodeBatch(c, &decoder, b, min(b.LastOffset+1, j.next)); err != nil {
-			err = b.fail(err)
+		before, inflated := len(c.slab.Records), c.slab.Decompressed()
+		if failure := s.decodeBatch(c, &decoder, b, min(b.LastOffset+1, j.next)); failure != nil {
+			err = b.stoppedBy(failure)
 			break
 		}
+		seen.add(b.Header, c.slab.Decompressed()-inflated)
 		kept := len(c.slab.Records) > before
-		if kept && b.Compressed() {
-			compressed += int64(b.Size)
-		} else {
+		if !kept || !b.Compressed() {
 			pinned += int64(b.Size) // even a dropped batch, as it shares a buffer with the others
 		}
 		if last := len(c.buffers) - 1; kept && !b.Compressed() && (last < 0 || c.buffers[last] != b.buf) {
@@ -49,33 +57,34 @@ func (s *stream) decode(j *job, grant int64) (*Chunk, error) {
 	}
 	j.from = c.Next
 
-	if compressed > 0 {
-		// Follow a rise at once and a fall slowly: a guess too low costs more.
-		seen := 16*c.slab.Decompressed()/compressed + 1
-		s.inflation.Store(max(seen+seen/8, (3*s.inflation.Load()+seen)/4))
-	}
+	s.estimator.learn(seen, c.slab.Records)
 	c.Records = c.slab.Records
 	c.Bytes = Payload(c.Records)
 	size := c.slab.Size() + pinned
-	s.charge(size - c.charge)
-	c.charge = size
+	if c.Next == c.From {
+		c.Recycle()
+		size = 0
+	}
+	var left int64
+	for i := range j.batches {
+		left += int64(j.batches[i].Size)
+	}
+	s.charge(size + left - c.charge - j.pinned)
+	c.charge, j.pinned = size, left
 	return c, err
 }
 
-// reserve sizes the slab for as many of the batches as fit the grant.
-func (s *stream) reserve(slab *recordbatch.Slab, batches []jobBatch, grant int64) {
-	var records, inflated int64
-	for _, b := range batches {
-		if !b.aborted && !b.Control() {
-			records += max(int64(b.Count), 0)
-			inflated += s.inflated(b.Header)
-		}
+// stoppedBy returns nil if the batch only needs more room, and notes how much.
+func (b *jobBatch) stoppedBy(err error) error {
+	full, ok := errors.AsType[*recordbatch.SlabFullError](err)
+	if !ok {
+		return b.fail(err)
 	}
-	if want := records*RecordOverhead + inflated; want > grant {
-		scale := float64(grant) / float64(want)
-		records, inflated = int64(float64(records)*scale), int64(float64(inflated)*scale)
+	if !b.tried {
+		b.footprint, b.tried = footprint{}, true
 	}
-	slab.Reserve(int(records), int(inflated))
+	b.footprint = b.footprint.corrected(full)
+	return nil
 }
 
 // decodeBatch takes the chunk to offset next, and accounts for every offset on

@@ -13,13 +13,17 @@
 // The budget is split into quotas, so that no stage waits for memory that only
 // a later stage's progress could free:
 //
-//	7/16 to 5/8  pieces in flight or waiting to be framed
+//	7/16 to 3/5  pieces in flight or waiting to be framed
 //	1/8          the same, for scans that look ahead for markers or a time
 //	1/8          batches held by gates, and records from brokers
 //	1/8 to 1/4   batches being decoded, and records waiting for a poll
 //
 // The last is granted in offset order, so whatever holds it can be delivered
 // without more. A request larger than its quota is granted when it is alone.
+//
+// What a batch inflates to is a guess until it is decoded, so the decoder keeps
+// to its grant and leaves a batch that needs more. That batch is decoded once it
+// is next for delivery, and only one such at a time may overdraw the quota.
 package pipeline
 
 import (
@@ -68,8 +72,11 @@ type Config struct {
 	// it if Poison is set.
 	Reuse, Poison bool
 
-	// BatchMetrics fills in Chunk.Batches.
+	// BatchMetrics fills in Chunk.Batches and Fetched.Batches.
 	BatchMetrics bool
+
+	// SkipBrokerCRC accepts a batch from a broker whatever its CRC.
+	SkipBrokerCRC bool
 }
 
 // An Engine runs the reads of one client. It is safe for concurrent use.
@@ -120,7 +127,7 @@ func split(memory, cores int64, reuse bool) (reads, decoded int64) {
 	if !reuse {
 		return memory / 16 * 7, decoded
 	}
-	return memory/4*3 - decoded, decoded
+	return memory/4*3 - decoded - decoded/4, decoded // decoding may overrun a grant by a quarter
 }
 
 // InUse returns the bytes of the budget that are taken.

@@ -1,21 +1,8 @@
 package pipeline
 
 import (
-	"unsafe"
-
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/ktier/ktier/internal/locate"
-	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/recordbatch"
-)
-
-const (
-	// RecordOverhead is the memory of a record apart from its key, value and headers.
-	RecordOverhead = int64(unsafe.Sizeof(kgo.Record{}) + unsafe.Sizeof((*kgo.Record)(nil)))
-
-	// firstInflation is the guess, in sixteenths, before any batch is inflated.
-	firstInflation = 4 * 16
 )
 
 // A job is a run of batches from one location, for one core to decode.
@@ -25,6 +12,7 @@ type job struct {
 	from    int64      // the first offset not yet decoded
 	next    int64      // the first offset after the job
 	cost    int64      // an estimate of the memory that its records will take
+	pinned  int64      // what is charged for the batches that decoding has left
 
 	done  chan struct{}
 	chunk *Chunk
@@ -34,6 +22,10 @@ type job struct {
 type jobBatch struct {
 	batch
 	aborted bool
+
+	// footprint is a guess, unless the batch has been tried and did not fit.
+	footprint footprint
+	tried     bool
 }
 
 func (j *job) discard() {
@@ -43,18 +35,14 @@ func (j *job) discard() {
 	j.batches = nil
 }
 
-// estimate guesses the memory of a batch and its records. The header has not
-// been verified, so the count is held to what the bytes could hold.
-func (s *stream) estimate(h recordbatch.Header) int64 {
-	inflated := s.inflated(h)
-	return int64(h.Size) + inflated + min(max(int64(h.Count), 0), max(int64(h.Size), inflated))*RecordOverhead
-}
+// cost estimates the memory of a batch and its records.
+func (s *stream) cost(h recordbatch.Header) int64 { return int64(h.Size) + s.estimator.guess(h).size() }
 
-func (s *stream) inflated(h recordbatch.Header) int64 {
-	if !h.Compressed() {
-		return 0
+// estimate guesses again at a batch that has not told its own footprint.
+func (s *stream) estimate(b *jobBatch) {
+	if !b.tried && !b.aborted && (!b.Control() || s.KeepControl) {
+		b.footprint = s.estimator.guess(b.Header)
 	}
-	return min(int64(h.Size)*s.inflation.Load()/16, logdata.MaxDecompressedSize)
 }
 
 // add puts a decided batch, or a span's end, in the job being filled.
@@ -73,8 +61,10 @@ func (s *stream) add(b batch, aborted bool) error {
 	s.next = min(loc.Until, s.until)
 	if !b.endsSpan() {
 		s.next = min(s.next, b.LastOffset+1)
-		j.batches = append(j.batches, jobBatch{b, aborted})
-		j.cost += s.estimate(b.Header)
+		added := jobBatch{batch: b, aborted: aborted}
+		s.estimate(&added)
+		j.batches = append(j.batches, added)
+		j.cost += int64(b.Size) + added.footprint.size()
 	}
 	j.next = s.next
 	if j.cost >= s.jobSize || s.prepaid > 0 {
@@ -98,7 +88,7 @@ func (s *stream) flush() error {
 	}
 	s.wg.Go(func() {
 		defer close(j.done)
-		j.chunk, j.err = s.decode(j, j.cost)
+		j.chunk, j.err = s.decode(j, len(j.batches), j.cost)
 	})
 	s.jobs <- j // the emitter drains it to the end, even after a failure
 	return nil
@@ -115,6 +105,7 @@ func (s *stream) runEmitter(stop func()) (err error) {
 			stop()
 		}
 		j.discard()
+		s.charge(-j.pinned)
 	}
 	return err
 }
@@ -134,13 +125,36 @@ func (s *stream) emit(j *job) error {
 		if j.err != nil || len(j.batches) == 0 {
 			return j.err
 		}
-		// The batches inflated to more than was granted. Later jobs may hold the
-		// rest of the budget, so go on a slice at a time, as the caller polls.
-		if err := s.queued.acquire(s.ctx, 1); err != nil {
+		if err := s.decodeMore(j); err != nil {
 			return err
 		}
-		s.queued.add(-1)
-		s.charge(s.jobSize)
-		j.chunk, j.err = s.decode(j, s.jobSize)
 	}
+}
+
+// decodeMore goes on with a job whose batches needed more than was granted. Later
+// jobs may hold the rest of the budget, so it takes an urgent grant, for one
+// slice at a time, as the caller polls. Nothing of this stream is before that
+// slice, so the next poll can take it and free the grant.
+func (s *stream) decodeMore(j *job) error {
+	if err := s.queued.acquire(s.ctx, 1); err != nil {
+		return err
+	}
+	s.queued.add(-1)
+
+	var count int
+	var grant int64
+	for ; count < len(j.batches); count++ {
+		b := &j.batches[count]
+		if s.estimate(b); count > 0 && grant+b.footprint.size() > s.jobSize {
+			break
+		}
+		grant += b.footprint.size()
+	}
+	if err := s.decoded.acquireUrgent(s.ctx, grant); err != nil {
+		return err
+	}
+	s.own.add(grant)
+	j.chunk, j.err = s.decode(j, count, grant)
+	j.chunk.urgent = true
+	return nil
 }

@@ -14,6 +14,9 @@ type quota struct {
 	size    int64
 	used    int64
 	waiters []*waiter
+
+	urgent     []*waiter // served before waiters
+	urgentHeld int       // urgent grants that are out
 }
 
 type waiter struct {
@@ -29,7 +32,7 @@ func (q *quota) fits(n int64) bool { return q.used == 0 || q.used+n <= q.size }
 func (q *quota) try(n int64) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.waiters) > 0 || !q.fits(n) {
+	if len(q.waiters) > 0 || len(q.urgent) > 0 || !q.fits(n) {
 		return false
 	}
 	q.used += n
@@ -40,18 +43,33 @@ func (q *quota) acquire(ctx context.Context, n int64) error {
 	if q.try(n) {
 		return nil
 	}
+	return q.wait(ctx, &q.waiters, n, func() { q.used -= n })
+}
+
+// acquireUrgent takes n bytes ahead of all who wait, and overdraws the quota if
+// need be, but only for one holder at a time. It never waits for an ordinary
+// holder, so it is for bytes that will be given back whatever those do. The
+// holder calls endUrgent once it has given them back.
+func (q *quota) acquireUrgent(ctx context.Context, n int64) error {
+	return q.wait(ctx, &q.urgent, n, func() { q.used, q.urgentHeld = q.used-n, q.urgentHeld-1 })
+}
+
+func (q *quota) endUrgent() { q.change(func() { q.urgentHeld-- }) }
+
+// wait joins a line. If ctx ends just as the bytes are granted, it calls undo.
+func (q *quota) wait(ctx context.Context, line *[]*waiter, n int64, undo func()) error {
 	w := &waiter{n: n, granted: make(chan struct{})}
-	q.change(func() { q.waiters = append(q.waiters, w) })
+	q.change(func() { *line = append(*line, w) })
 	select {
 	case <-w.granted:
 		return nil
 	case <-ctx.Done():
 	}
 	q.change(func() {
-		if i := slices.Index(q.waiters, w); i >= 0 {
-			q.waiters = slices.Delete(q.waiters, i, i+1)
+		if i := slices.Index(*line, w); i >= 0 {
+			*line = slices.Delete(*line, i, i+1)
 		} else {
-			q.used -= n
+			undo()
 		}
 	})
 	return ctx.Err()
@@ -67,11 +85,19 @@ func (q *quota) change(fn func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	fn()
-	for len(q.waiters) > 0 && q.fits(q.waiters[0].n) {
-		q.used += q.waiters[0].n
-		close(q.waiters[0].granted)
-		q.waiters = q.waiters[1:]
+	for len(q.urgent) > 0 && (q.used <= q.size || q.urgentHeld == 0) {
+		q.urgentHeld++
+		q.grantFirst(&q.urgent)
 	}
+	for len(q.urgent) == 0 && len(q.waiters) > 0 && q.fits(q.waiters[0].n) {
+		q.grantFirst(&q.waiters)
+	}
+}
+
+func (q *quota) grantFirst(line *[]*waiter) {
+	w := (*line)[0]
+	q.used, *line = q.used+w.n, (*line)[1:]
+	close(w.granted)
 }
 
 func (q *quota) inUse() int64 {

@@ -6,7 +6,6 @@ import (
 	"io"
 	"runtime"
 	"sync"
-	"sync/atomic"
 
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/recordbatch"
@@ -37,8 +36,7 @@ type stream struct {
 	// part that has been delivered and is waiting for a poll.
 	own, queued *quota
 
-	// inflation is how many sixteenths of a byte a compressed byte has lately become.
-	inflation atomic.Int64
+	estimator estimator
 }
 
 // Read delivers a partition's offsets [from, until) as chunks, in order and with
@@ -54,7 +52,6 @@ func (e *Engine) Read(ctx context.Context, source Source, from, until int64, del
 		jobs:   make(chan *job, 2*runtime.GOMAXPROCS(0)+2),
 		own:    newQuota(0), queued: newQuota(0),
 	}
-	s.inflation.Store(firstInflation)
 	var cancel context.CancelFunc
 	s.ctx, cancel = context.WithCancel(ctx)
 	defer cancel()
@@ -207,7 +204,7 @@ func (s *stream) prepay(h recordbatch.Header) error {
 		return err
 	}
 	s.refund()
-	cost := s.estimate(h)
+	cost := s.cost(h)
 	if err := s.acquire(cost); err != nil {
 		return err
 	}
