@@ -114,7 +114,7 @@ func (cfg *config) adoptRanges() error {
 // Memory sets the budget for bytes being downloaded, bytes being decoded and
 // records waiting for a poll, over all partitions: 256 MiB by default, and at
 // least 1 MiB. About half of it can be in flight, which bounds the speed. A
-// batch too large for the budget is still read, alone.
+// batch that inflates to more than the budget is still read, alone.
 func Memory(bytes int64) kgo.Opt { return newOption(func(c *config) { c.memory = bytes }) }
 
 // Fallback sets what happens when storage fails. The default, [fallback.Auto],
