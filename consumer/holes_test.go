@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/embedded"
 	"github.com/ktier/ktier/internal/inspect"
 	"github.com/ktier/ktier/internal/memstore"
@@ -151,9 +152,6 @@ func TestAnUnreadableSegmentBesideABroker(t *testing.T) {
 func TestAFailedUploadThatIsCoveredIsIgnored(t *testing.T) {
 	for layout, opts := range listedLayouts {
 		for name, harm := range harms {
-			if name == "log zeroed" && layout == "aiven" {
-				continue // it shows only when it is read
-			}
 			t.Run(layout+"/"+name, func(t *testing.T) {
 				inWorld(t, opts, 1, func(w *world) {
 					w.fillListed(opts)
@@ -167,7 +165,11 @@ func TestAFailedUploadThatIsCoveredIsIgnored(t *testing.T) {
 						harm(w.Store(), failed.Keys)
 					}
 					polltest.Equal(w, want, polltest.Drain(w, w.client(consumer.NoBroker())))
-					polltest.Equal(w, want, polltest.Drain(w, w.client(noFallback, consumer.Until(kgo.NewOffset().At(300)))))
+					policy := noFallback
+					if layout == "aiven" && name == "log zeroed" { // it shows only when it is read, and then a broker serves
+						policy = consumer.Fallback(fallback.Auto())
+					}
+					polltest.Equal(w, want, polltest.Drain(w, w.client(policy, consumer.Until(kgo.NewOffset().At(300)))))
 				})
 			})
 		}
@@ -197,6 +199,23 @@ func TestAnUnreadableSegmentThatOutlastsItsCoverIsNamed(t *testing.T) {
 	}
 }
 
+func TestAPartitionWithNoWholeSegmentIsNamed(t *testing.T) {
+	for layout, opts := range listedLayouts {
+		t.Run(layout, func(t *testing.T) {
+			inWorld(t, opts, 1, func(w *world) {
+				w.fillListed(opts)
+				for _, s := range w.p.Segments() {
+					harms["only the log"](w.Store(), s.Keys)
+				}
+				_, err := polltest.UntilError(w, w.client(consumer.NoBroker()))
+				for _, s := range w.p.Segments() {
+					w.wantNamed(err, s)
+				}
+			})
+		})
+	}
+}
+
 func TestARestoredLastSegmentIsReadToItsEnd(t *testing.T) {
 	inWorld(t, embedded.Options{}, 1, func(w *world) {
 		w.fill(3)
@@ -210,6 +229,8 @@ func TestARestoredLastSegmentIsReadToItsEnd(t *testing.T) {
 		polltest.Equal(w, want, joined(got, polltest.Drain(w, cl)))
 		resumed := w.clientOver(w.reader(), consumer.NoBroker(), consumer.ConsumeRanges(checkpoint.Shards[0].Ranges...))
 		polltest.Equal(w, want, joined(got, polltest.Drain(w, resumed)))
+		resumed = w.clientOver(w.reader(), consumer.ConsumeRanges(checkpoint.Shards[0].Ranges...))
+		polltest.Equal(w, w.oracle(false), joined(got, polltest.Drain(w, resumed)))
 	})
 }
 

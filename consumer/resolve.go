@@ -158,6 +158,9 @@ func (p *partition) settleBounds(ctx context.Context) bool {
 	}
 	until, ok := p.insist(ctx, func() (int64, error) {
 		if bounds != nil && bounds.Until != nil {
+			if *bounds.Until == locate.OpenEnd && c.cluster != nil { // it was made with no broker
+				return p.locator.View().End(c.committed), nil
+			}
 			return *bounds.Until, nil
 		}
 		return c.endOf(ctx, p.locator)

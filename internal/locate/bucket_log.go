@@ -44,6 +44,8 @@ type bucketLog struct {
 	iceberg string // the key of a segment in that format, if the topic has any
 	openEnd error  // why the log may go on past the view's end, in segments that cannot be read
 	stale   bool   // a read has failed, so what is missing is to be looked for again
+
+	failed *segmentName // the last segment whose log proved damaged or missing
 }
 
 func (p *Partition) viewFromBucket(ctx context.Context) (*leader.View, error) {
@@ -210,7 +212,7 @@ func (p *Partition) fromBucket(ctx context.Context, offset int64) (Location, err
 	}
 	if errors.Is(err, errUncovered) {
 		if err = p.confirm(ctx); err == nil {
-			loc, err = choose(b.readable.covering(offset), p.View(), offset)
+			loc, err = choose(b.covering(offset), p.View(), offset)
 		}
 	}
 	if errors.Is(err, errUncovered) {
@@ -226,13 +228,38 @@ func (p *Partition) fromBucket(ctx context.Context, offset int64) (Location, err
 	return loc, err
 }
 
+// covering yields the readable segments that span offset, and one that has failed last.
+func (b *bucketLog) covering(offset int64) candidates {
+	var sound, failed []remotereader.Segment
+	for s := range b.readable.covering(offset) {
+		if b.failed != nil && nameOf(s) == *b.failed {
+			failed = append(failed, s)
+		} else {
+			sound = append(sound, s)
+		}
+	}
+	return fromSlice(append(sound, failed...), nil)
+}
+
+// doubt takes note of a read that failed with err.
+func (b *bucketLog) doubt(err error) {
+	type readError interface {
+		error
+		FailedLocation() Location
+	}
+	b.stale = b.stale || errors.Is(err, ErrUnlocated)
+	if read, ok := errors.AsType[readError](err); ok && (errors.Is(err, remotereader.ErrCorrupt) || errors.Is(err, remotereader.ErrMissing)) {
+		b.failed = new(nameOf(read.FailedLocation().Segment))
+	}
+}
+
 // chooseVetted returns errUncovered if the view did not stand.
 func (p *Partition) chooseVetted(ctx context.Context, offset int64) (Location, error) {
 	v := p.View()
 	if err := p.vet(ctx, offset+1); err != nil {
 		return Location{}, err
 	}
-	loc, err := choose(p.bucket.readable.covering(offset), v, offset)
+	loc, err := choose(p.bucket.covering(offset), v, offset)
 	if err == nil {
 		err = p.vet(ctx, loc.Until)
 	}

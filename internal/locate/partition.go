@@ -107,7 +107,7 @@ func (p *Partition) Doubt(ctx context.Context, err error) {
 	_, unreadable := errors.AsType[*UnreadableError](err)
 	switch {
 	case p.bucket != nil:
-		p.bucket.stale = p.bucket.stale || errors.Is(err, ErrUnlocated)
+		p.bucket.doubt(err)
 	case p.pager == nil:
 	case unreadable || errors.Is(err, remotereader.ErrUnavailable) || errors.Is(err, remotereader.ErrThrottled):
 		p.pager.page = nil // neither says anything against the descriptions

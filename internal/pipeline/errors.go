@@ -24,6 +24,9 @@ type SegmentError struct {
 func (e *SegmentError) Error() string { return e.Err.Error() }
 func (e *SegmentError) Unwrap() error { return e.Err }
 
+// FailedLocation lets the locator, which cannot import this package, avoid the segment.
+func (e *SegmentError) FailedLocation() locate.Location { return e.Location }
+
 var (
 	// errYield ends a turn, so that a waiting partition can have one.
 	errYield = errors.New("turn over")

@@ -97,7 +97,7 @@ func (r *Reader) ListTopic(ctx context.Context, topic string) ([]remotereader.St
 
 func (r *Reader) holdsSegment(ctx context.Context, topic string, stored remotereader.StoredTopic) (bool, error) {
 	for _, index := range stored.Partitions {
-		for _, err := range r.ListSegments(ctx, remotereader.Partition{Topic: topic, TopicID: stored.ID, Index: index}, 0) {
+		for _, err := range listing.Entries(ctx, r, remotereader.Partition{Topic: topic, TopicID: stored.ID, Index: index}, 0) {
 			return err == nil, err
 		}
 	}
