@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/embedded"
@@ -163,4 +164,22 @@ func TestSidecarKeepsItsHistoryAfterAnUncleanElection(t *testing.T) {
 			polltest.Equal(w, want, polltest.Drain(w, w.client(polltest.ToEnd, noFallback)))
 		})
 	}
+}
+
+func TestSidecarWhoseLogStartMovesWhileTheLineageIsTraced(t *testing.T) {
+	inWorld(t, sidecar, 1, func(w *world) {
+		w.write(w.p, 0, 5)
+		w.elect(2)
+		w.write(w.p, 0, 5)
+		w.elect(5)
+		w.write(w.p, 0, 5)
+		w.copyRanges(0, 100)
+		want := w.oracle(false)
+		w.OnReply(func(_ int32, req kmsg.Request, _ kmsg.Response) {
+			if _, tracing := req.(*kmsg.OffsetForLeaderEpochRequest); tracing {
+				_ = w.p.SetLogStart(100) // it is within the log
+			}
+		})
+		polltest.Equal(w, want, polltest.Drain(w, w.client(polltest.ToEnd, noFallback)))
+	})
 }

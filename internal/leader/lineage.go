@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -18,6 +19,7 @@ type trace struct {
 	ask      int32
 	epoch    int32 // the epoch whose start the next reply gives; -1 at first
 	reversed Lineage
+	repeated bool // two replies gave the same offset
 }
 
 // step takes a reply and reports whether the lineage is complete.
@@ -32,6 +34,8 @@ func (t *trace) step(epoch int32, end int64) bool {
 			t.reversed = append(t.reversed, remotereader.EpochStart{Epoch: t.epoch, Offset: end})
 		case t.startEpoch < 0:
 			return true // below its first epoch, a leader echoes whatever it is asked
+		default:
+			t.repeated = true
 		}
 		if end <= t.view.LogStart {
 			return true
@@ -60,8 +64,32 @@ func traceLineages(ctx context.Context, broker timed, queries []*query) {
 			traces[v.Key()] = &trace{query: q, ask: v.LeaderEpoch, epoch: -1}
 		}
 	}
+	all := slices.Collect(maps.Values(traces))
 	for len(traces) > 0 {
 		traces = stepAll(ctx, broker, traces)
+	}
+	failIfStartMoved(ctx, broker, all)
+}
+
+// failIfStartMoved fails the traces that retention may have misled. A repeated
+// offset is an epoch with no record, unless the log start has moved: then it is the
+// echo of a leader that has just forgotten the epochs below.
+func failIfStartMoved(ctx context.Context, broker timed, traces []*trace) {
+	var doubtful []*query
+	for _, t := range traces {
+		if t.repeated && t.err == nil {
+			doubtful = append(doubtful, t.query)
+		}
+	}
+	if len(doubtful) == 0 {
+		return
+	}
+	starts := listOffsets(ctx, broker, doubtful, earliest, false)
+	for _, q := range doubtful {
+		start, err := starts.of(q.view.Key())
+		if q.err = err; err == nil && start.Offset > q.view.LogStart {
+			q.err = kerr.OffsetNotAvailable
+		}
 	}
 }
 
