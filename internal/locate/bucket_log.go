@@ -231,7 +231,10 @@ func (p *Partition) fromBucket(ctx context.Context, offset int64) (Location, err
 // covering yields the readable segments that span offset, and one that has failed last.
 func (b *bucketLog) covering(offset int64) candidates {
 	var sound, failed []remotereader.Segment
-	for s := range b.readable.covering(offset) {
+	for s, err := range b.readable.covering(offset) {
+		if err != nil {
+			return fromSlice(nil, err)
+		}
 		if b.failed != nil && nameOf(s) == *b.failed {
 			failed = append(failed, s)
 		} else {
