@@ -100,7 +100,8 @@ func (c *Client) checkUntil(ctx context.Context, locator *locate.Partition, star
 	}
 	v, end := locator.View(), time.UnixMilli(describe(*c.cfg.until).at)
 	refusal := &UntilError{Topic: v.Partition.Topic, Partition: v.Partition.Index, Time: end, Offset: until}
-	if refusal.Future = until >= v.End(c.committed) && end.After(time.Now()); refusal.Future {
+	// The end may have been resolved at any time since the client started.
+	if refusal.Future = end.After(c.born); refusal.Future {
 		return refusal, nil
 	}
 	wanted := Window{From: c.cfg.stamped.From, Until: end}
@@ -178,10 +179,14 @@ func unlessOneSegment(err error) error {
 }
 
 // eachTimestamp shows visit the records from an offset to the log's end, from
-// storage where it can.
+// storage where it can. Those behind an open transaction count too.
 func (c *Client) eachTimestamp(ctx context.Context, locator *locate.Partition, from int64, visit pipeline.TimestampVisitor) error {
 	v := locator.View()
 	from, err := c.engine.TieredTimestamps(ctx, locator, from, visit)
+	if err != nil && !errors.Is(err, locate.ErrNotTiered) { // like a read, it looks again before it gives up on storage
+		locator.Doubt(ctx, err)
+		from, err = c.engine.TieredTimestamps(ctx, locator, from, visit)
+	}
 	if hole, ok := errors.AsType[*locate.HoleError](err); ok && c.cfg.skipHoles {
 		return c.eachTimestamp(ctx, locator, hole.Until, visit)
 	}
@@ -189,7 +194,7 @@ func (c *Client) eachTimestamp(ctx context.Context, locator *locate.Partition, f
 	case err == nil:
 		return nil
 	case errors.Is(err, locate.ErrNotTiered) || c.mayFallBack(locator, from):
-		return c.engine.BrokerTimestamps(ctx, locator, from, v.End(c.committed), visit)
+		return c.engine.BrokerTimestamps(ctx, locator, from, v.HighWatermark, visit)
 	}
 	return storageError(v.Partition.Topic, v.Partition.Index, from, err)
 }

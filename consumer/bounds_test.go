@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,7 +15,9 @@ import (
 	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/batchtest"
 	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/memstore"
 	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/remotereader"
 )
 
 // firstDay is in the past of the fake clock, which starts in 2000.
@@ -237,4 +240,84 @@ func TestNoBrokerEndsAtAnOpenTransactionOrAbortsIt(t *testing.T) {
 			polltest.Equal(w, want, polltest.Drain(w, w.client(consumer.NoBroker(), readCommitted, consumer.AbortUndecided())))
 		})
 	}
+}
+
+func TestUntilInTheFutureIsRefusedWhateverTheLogHolds(t *testing.T) {
+	inWorld(t, embedded.Options{}, 1, func(w *world) {
+		w.writeDays(100, 100, 300, shifted(399, 400, 400*day))
+		for _, ahead := range []time.Duration{time.Hour, time.Millisecond} { // the second passes during start-up
+			w.failKeys("", memstore.Fault{Delay: time.Second})
+			cl := w.client(consumer.Until(kgo.NewOffset().AfterMilli(time.Now().Add(ahead).UnixMilli())))
+			if refusal, ok := errors.AsType[*consumer.UntilError](cl.CheckBounds(w.Context())); !ok || !refusal.Future {
+				w.Errorf("an end %v ahead gave %v", ahead, refusal)
+			}
+		}
+	})
+}
+
+func TestBoundsAreCheckedBehindAnOpenTransaction(t *testing.T) {
+	inWorld(t, embedded.Options{}, 1, func(w *world) {
+		for offset, days := range []int{0, 0, 5, 1} {
+			records := []batchtest.Record{{Timestamp: firstDay.AddDate(0, 0, days).UnixMilli()}}
+			w.must(w.p.Append(batchtest.Batch{BaseOffset: int64(offset), ProducerID: 1, Transactional: offset > 0, Records: records}.Bytes()))
+		}
+		w.must(w.p.SetLogStart(1))
+		if err := w.client(readCommitted, polltest.ToEnd, kgo.ConsumeStartOffset(atDay(1))).CheckBounds(w.Context()); err != nil {
+			w.Errorf("a start inside the log gave %v", err)
+		}
+		if _, ok := errors.AsType[*consumer.UntilError](w.client(readCommitted, consumer.Until(atDay(2))).CheckBounds(w.Context())); !ok {
+			w.Error("an end at a stray timestamp was not refused")
+		}
+	})
+}
+
+func TestCheckOfAnEndOutlivesOneBadDownload(t *testing.T) {
+	inWorld(t, embedded.Options{}, 1, func(w *world) {
+		w.writeDays(100, 100, 400, shifted(199, 200, 5*day))
+		var failed atomic.Bool
+		w.setFault(func(key string, _, _ int64) memstore.Fault {
+			if key == w.p.Segments()[2].Keys[0] && !failed.Swap(true) {
+				return memstore.Fault{Err: remotereader.ErrMissing}
+			}
+			return memstore.Fault{}
+		})
+		_ = w.client(consumer.Until(atDay(2))).CheckBounds(w.Context()) // only where it reads from matters
+		if w.wantNoTieredBytes(); !failed.Load() {
+			w.Error("the segment behind the end was not read")
+		}
+	})
+}
+
+func TestNoBrokerEndsAtAnOpenTransactionAfterAFault(t *testing.T) {
+	inWorld(t, embedded.Options{}, 1, func(w *world) {
+		w.write(w.p, 1, 1)
+		log := w.upload(w.p, embedded.UploadOptions{}).Keys[0]
+		w.failKeys(log, memstore.Fault{Err: remotereader.ErrDenied})
+		cl := w.client(consumer.NoBroker(), readCommitted)
+		_, failure := w.untilStorageError(cl)
+		w.setFault(nil)
+		for failure.Reason != fallback.Undecided {
+			_, failure = w.untilStorageError(cl)
+		}
+		if got := polltest.Drain(w, cl); got.Count() > 0 {
+			w.Errorf("%d undecided records came", got.Count())
+		}
+	})
+}
+
+func TestAbortUndecidedDropsNothingThatCommittedBehindAHole(t *testing.T) {
+	inWorld(t, embedded.Options{}, 1, func(w *world) {
+		for range 2 {
+			w.write(w.p, 1, 1)
+			w.upload(w.p, embedded.UploadOptions{})
+		}
+		w.end(w.p, 1, true)
+		w.upload(w.p, embedded.UploadOptions{})
+		w.must(w.p.DeleteSegment(w.p.Segments()[1].ID))
+
+		cl := w.client(consumer.NoBroker(), readCommitted, consumer.AbortUndecided())
+		if _, failure := w.untilStorageError(cl); failure.Offset != 0 || cl.Stats().Skipped.Aborted > 0 {
+			w.Errorf("the transaction was passed over: %v", failure)
+		}
+	})
 }

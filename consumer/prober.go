@@ -119,6 +119,9 @@ func (p *partition) probe(ctx context.Context) bool {
 	if err == nil || errors.Is(err, locate.ErrNotTiered) && p.c.cluster != nil {
 		return true
 	}
+	if errors.Is(err, pipeline.ErrOpenAtEnd) && p.c.cluster == nil {
+		return true // storage works, and the feed ends the partition here
+	}
 	if ctx.Err() == nil {
 		failure := storageError(p.key.Topic, p.key.Partition, tail.Offset, err)
 		p.locator.Doubt(ctx, err)

@@ -77,7 +77,8 @@ func (w *world) write(p *embedded.Partition, producer int64, batches int) {
 	}
 }
 
-func timeOf(offset int64) int64 { return 1_700_000_000_000 + 10*offset }
+// timeOf is in the past of the fake clock, which starts in 2000.
+func timeOf(offset int64) int64 { return 900_000_000_000 + 10*offset }
 
 func (w *world) end(p *embedded.Partition, producer int64, commit bool) {
 	w.Helper()

@@ -21,8 +21,8 @@ type markerScan struct {
 // step takes in the next location's batches, or the end of the tier.
 func (p *markerScan) step(ctx context.Context, until int64) error {
 	loc, err := p.source.Locate(ctx, p.scanned)
-	_, isHole := errors.AsType[*locate.HoleError](err)
-	if p.engine.AbortUndecided && (isHole || errors.Is(err, locate.ErrNotTiered)) && len(p.open) > 0 {
+	// A hole aborts nothing: a commit marker may lie behind it, or come back with a repair.
+	if p.engine.AbortUndecided && errors.Is(err, locate.ErrNotTiered) && len(p.open) > 0 {
 		p.abortOpen()
 		return nil
 	}
