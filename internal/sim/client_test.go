@@ -19,28 +19,34 @@ import (
 type client struct {
 	*consumer.Client
 	held kgo.Fetches // polled, and not yet released
+	born time.Time
 	done bool
 }
 
-// subscribe chooses where to start and stop, and tells the cursors.
+// subscribe chooses the options.
 func (w *world) subscribe() {
 	w.options = append(w.cluster.ClientOpts(),
 		consumer.Memory(leastBudget), consumer.CheckPeriod(w.CheckPeriod), consumer.Fallback(w.Policy), consumer.StorageRate(w.StorageRate),
 		consumer.OnSwitch(func(s consumer.Switch) { w.note("switch: %v", s) }),
-		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.DisableClientMetrics(), kgo.WithLogger(logger{w}),
+		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()), kgo.DisableClientMetrics(), kgo.WithLogger(logger{w}),
 	)
 	for _, choice := range []struct {
 		on  bool
 		opt kgo.Opt
 	}{
-		{w.Committed, kgo.FetchIsolationLevel(kgo.ReadCommitted())},
+		{!w.NoReset, kgo.ConsumeResetOffset(kgo.NewOffset().AtStart())},
+		{w.NoReset, kgo.ConsumeResetOffset(kgo.NoResetOffset())},
+		{w.ReportLoss, consumer.ReportLoss(true)},
+		{w.AbortUndecided, consumer.AbortUndecided()},
 		{w.KeepControl, kgo.KeepControlRecords()},
 		{w.Reuse, consumer.ReuseBuffers()},
 		{w.Poison, consumer.PoisonBuffers()},
 		{w.Locator == byCustom, consumer.WithLocator(locator{w})},
 		{w.Locator == byBucket, consumer.NoBroker()},
 		{w.Group, kgo.ConsumerGroup("group")},
-		{w.Group, kgo.DisableAutoCommit()},
+		{w.Group && !w.Autocommit, kgo.DisableAutoCommit()},
+		{w.Autocommit, kgo.AutoCommitInterval(autocommitInterval)},
+		{w.Autocommit, kgo.OnPartitionsRevoked(w.onRevoked)},
 		{w.Group, kgo.BlockRebalanceOnPoll()},
 		{w.Group, kgo.HeartbeatInterval(300 * time.Millisecond)},
 		{w.Group, kgo.Balancers(kgo.RangeBalancer())},
@@ -49,67 +55,21 @@ func (w *world) subscribe() {
 			w.options = append(w.options, choice.opt)
 		}
 	}
-
-	starts := map[int32]kgo.Offset{}
-	for _, p := range w.partitions {
-		p.forgetPast()
-		starts[p.index] = p.chooseStart()
-		p.origin, p.until = p.next, unbounded
-	}
-	if w.Group || !slices.ContainsFunc(w.partitions, func(p *partition) bool { return starts[p.index] != kgo.NewOffset().AtStart() }) {
-		w.options = append(w.options, kgo.ConsumeTopics(topic))
-	} else {
-		w.options = append(w.options, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))
-	}
-	if w.Bounded {
-		w.chooseEnd()
+	w.selection = w.chooseBounds()
+	if w.Committed {
+		w.selection = append(w.selection, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
 }
 
-func (p *partition) chooseStart() kgo.Offset {
-	start := kgo.NewOffset().AtStart()
-	switch p.next = p.start(); {
-	case p.Locator == byBucket && p.Deletion:
-		p.next = 0 // the bucket does not know the log start
-	case p.Group || p.oneIn(2) || p.Bulk > 0 && !p.oneIn(10):
-	case p.oneIn(2):
-		p.next = p.chooseOffset(p.start())
-		start = start.At(p.next)
-	default:
-		millis := p.between(firstMillis, p.clock+20)
-		p.next, start = p.offsetAt(millis, p.Committed), start.AfterMilli(millis)
-	}
-	p.note("p%d: start at %v, which is %d", p.index, start, p.next)
-	return start
-}
-
-// chooseOffset often lands in a damaged batch, or just before it.
-func (p *partition) chooseOffset(low int64) int64 {
-	high := p.readableEnd(p.Committed)
-	if b := p.damaged; b != nil && b.first >= low && b.last < high && p.oneIn(2) {
-		return p.between(max(b.first-1, low), b.last)
-	}
-	return p.between(low, high)
-}
-
-func (w *world) chooseEnd() {
-	end, exact := kgo.NewOffset().AtEnd(), w.between(0, w.partitions[0].highest)
-	if w.Group || w.Locator != byBucket && w.Bulk == 0 && w.oneIn(2) { // a group's members would each find another end
-		end = end.At(exact)
-	}
-	for _, p := range w.partitions {
-		if p.until = exact; end == kgo.NewOffset().AtEnd() {
-			p.until = p.readableEnd(w.Committed)
-		}
-		w.note("p%d: until %v, which is %d", p.index, end, p.until)
-	}
-	w.options = append(w.options, consumer.Until(end))
+func (w *world) reader() remotereader.RemoteStorageReader {
+	return w.cluster.ReaderOver(memstore.Faulty(w.cluster.Store(), w.bucket.decide))
 }
 
 func (w *world) join() {
-	c, err := consumer.NewClient(w.cluster.ReaderOver(memstore.Faulty(w.cluster.Store(), w.bucket.decide)), w.options...)
+	born := time.Now()
+	c, err := consumer.NewClient(w.reader(), slices.Concat(w.options, w.selection)...)
 	w.must(err)
-	w.clients = append(w.clients, &client{Client: c})
+	w.clients = append(w.clients, &client{Client: c, born: born})
 	w.note("a client starts")
 }
 
@@ -135,7 +95,12 @@ func (w *world) useClient() {
 			w.note("p%d: pause", p.index)
 		}},
 		action{when(w.Pauses, 1), w.resume},
-		action{when(w.Group && len(w.clients) == 1, 4), w.join},
+		action{when(w.Restarts, 2), w.restart},
+		action{when(w.Autocommit, 3), func() {
+			c.ForceRebalance()
+			time.Sleep(2 * autocommitInterval) // the application is still at work
+		}},
+		action{when(w.Group && !w.Autocommit && len(w.clients) == 1, 4), w.join},
 		action{when(len(w.clients) == 2, 1), func() { w.leave(c) }},
 	)
 }
@@ -158,12 +123,13 @@ func (p *partition) seek(c *client) {
 			anchor, to.Epoch = b, b.epoch
 		}
 	}
+	p.seekTo(c, to, anchor)
+}
+
+func (p *partition) seekTo(c *client, to kgo.EpochOffset, anchor *batch) {
 	synctest.Wait() // so that the position holds still
-	if from := c.Stats().Partitions[p.index].Position; from >= 0 {
-		p.origin += to.Offset - from
-	} else {
-		p.origin += to.Offset - p.next
-	}
+	p.place(c.Stats(), to.Offset)
+	p.startLoss = min(p.startLoss, may)
 	c.SetOffsets(map[string]map[int32]kgo.EpochOffset{topic: {p.index: to}})
 	p.moveTo(to.Offset, anchor)
 	c.done = false
@@ -172,6 +138,11 @@ func (p *partition) seek(c *client) {
 
 // poll polls once, and checks all that comes back.
 func (w *world) poll(c *client, wait time.Duration) {
+	w.checkBudget(c)
+	if w.Loops && w.oneIn(2) {
+		w.loop(c, wait)
+		return
+	}
 	limit := 0
 	if w.Limits {
 		limit = pick(w.dice, 0, 1, 3, 20) * max(when(w.Bulk > 0, 20), 1)
@@ -179,20 +150,17 @@ func (w *world) poll(c *client, wait time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
 	before := c.Stats()
+	w.work.finish()
 	fetches := c.PollRecords(ctx, limit)
 	defer c.AllowRebalance()
-	after := c.Stats()
-	w.settled = w.settled || w.Group || len(after.Partitions) == w.Partitions && resolved(after)
-
-	stale := w.checkFetches(c, fetches)
+	if w.Autocommit {
+		w.work.begin(fetches)
+	}
+	w.checkStatsAfterPoll(c, before, w.checkFetches(c, fetches))
 	if n := fetches.NumRecords(); limit > 0 && n > limit {
 		w.failf("a poll for %d records returned %d", limit, n)
 	}
-	// What a broker has served may wait for a poll for any time, as in franz-go.
-	if stale > after.Broker.Records+after.Fallback.Records-before.Broker.Records-before.Fallback.Records {
-		w.failf("storage served records that left the log over %d check periods ago", leasePeriods)
-	}
-	if w.Group && fetches.NumRecords() > 0 {
+	if w.Group && !w.Autocommit && fetches.NumRecords() > 0 {
 		w.must(c.CommitUncommittedOffsets(context.Background()))
 	}
 	// The poll before this one must be intact until it is released.
@@ -201,6 +169,17 @@ func (w *world) poll(c *client, wait time.Duration) {
 	}
 	c.Release(c.held)
 	c.held = fetches
+}
+
+// checkStatsAfterPoll is given how many of the poll's records left the log long ago.
+func (w *world) checkStatsAfterPoll(c *client, before consumer.Stats, stale int64) {
+	after := c.Stats()
+	w.settled = w.settled || w.Group || len(after.Partitions) == w.Partitions && resolved(after)
+	// What a broker has served may wait for a poll for any time, as in franz-go.
+	if stale > after.Broker.Records+after.Fallback.Records-before.Broker.Records-before.Fallback.Records {
+		w.failf("storage served records that left the log over %d check periods ago", leasePeriods)
+	}
+	w.checkFallbackRate(c, after)
 }
 
 func resolved(stats consumer.Stats) bool {
@@ -215,10 +194,7 @@ func (w *world) checkFetches(c *client, fetches kgo.Fetches) (stale int64) {
 		case errors.Is(fetched.Err, consumer.ErrDone):
 			w.note("poll: done")
 			for _, p := range w.partitions {
-				// Another member's commit may be at the end of a dead branch.
-				if !w.Group || len(p.branches) == 1 {
-					p.skipToInAny(p.until)
-				}
+				p.checkDone()
 			}
 			c.done = true
 			return
@@ -238,7 +214,7 @@ func (w *world) checkFetches(c *client, fetches kgo.Fetches) (stale int64) {
 		}
 		if fetched.Err != nil {
 			w.note("p%d: poll error: %v", p.index, fetched.Err)
-			p.checkError(fetched.Err)
+			p.checkError(c, fetched.Err)
 		}
 	})
 	return stale

@@ -100,10 +100,9 @@ func (b *bucket) repair() {
 // injectFault takes one step of the faults' history.
 func (w *world) injectFault() {
 	p := pick(w.dice, w.partitions...)
-	trustsListing := w.Locator == byBucket || w.Locator == bySidecar
 	w.act(
 		action{when(w.Flips, 4), p.flipBit},
-		action{when(w.Missing && (w.settled || !trustsListing), 2), p.hideObject},
+		action{when(w.Missing && (w.settled || !w.trustsListing()), 2), p.hideObject},
 		action{when(w.Outages, 2), w.toggleOutage},
 		action{when(w.BrokerFaults, 2), func() {
 			err := pick(w.dice, nil, kerr.UnknownServerError, kerr.ReplicaNotAvailable)
@@ -210,7 +209,9 @@ func (p *partition) aimAtBatch(s *segment, f *flip) bool {
 func (w *world) heal() {
 	w.healed = true
 	w.note("the faults stop")
-	w.bucket.change(func() { w.bucket.flaky, w.bucket.outage = 0, nil })
+	if !w.LockedOut {
+		w.bucket.change(func() { w.bucket.flaky, w.bucket.outage = 0, nil })
+	}
 	w.cluster.FailRemoteReads(nil)
 	if !w.Scarred {
 		w.bucket.repair()

@@ -16,11 +16,12 @@ type partition struct {
 	*world
 	model
 	cursor
+	bounds
 	index    int32
 	broker   *embedded.Partition
 	segments []*segment // not yet deleted
 	damaged  *batch     // the last that a flip was aimed at
-	written  int64      // bytes
+	written  int64      // bytes of payload
 	offline  bool
 }
 
@@ -40,6 +41,7 @@ func (p *partition) changeLog() {
 		action{when(p.Elections, 2), p.elect},
 		action{when(p.Unclean && !frozen, 2), p.electUncleanly},
 		action{when(p.Deletion && !frozen, 1), p.deleteRecords},
+		action{when(p.NewMetadata, 2), p.replaceMetadataTopic},
 		action{1, func() {}},
 	)
 }
@@ -63,6 +65,9 @@ func (p *partition) appendData(producer int64, transactional bool) {
 	if p.Bulk > 0 {
 		size = p.Size
 	}
+	if size == repetitive && p.oneIn(3) {
+		size = medium // so that the ratio changes from batch to batch
+	}
 	choices := p.library[size][pick(p.dice, p.Codecs...)][when(p.Compacted && p.oneIn(2), 1)]
 	p.append(&batch{producer: producer, transactional: transactional, appendTime: p.oneIn(10), template: pick(p.dice, choices...)})
 }
@@ -73,7 +78,9 @@ func (p *partition) appendMarker(producer int64) {
 
 // appendLast adds a record that every consumer must deliver.
 func (p *partition) appendLast() {
-	p.endTransactions()
+	if !p.LeftOpen {
+		p.endTransactions()
+	}
 	p.append(&batch{producer: -1, template: pick(p.dice, p.library[small][0][0]...)})
 }
 
@@ -92,17 +99,28 @@ func (p *partition) append(b *batch) {
 	if b.last = b.first; b.template != nil {
 		b.last += b.template.LastOffset
 	}
-	p.clock += 10
-	if b.time = p.clock; p.Disordered {
-		b.time -= p.between(0, 100)
-	}
+	b.time = p.nextMillis()
 	raw := b.encode()
 	b.size = int64(len(raw))
 	p.must(p.broker.Append(raw))
 	live.add(b)
-	p.written += b.size
+	if b.template != nil {
+		p.written += b.template.payload
+	}
 	p.highest = max(p.highest, live.end())
 	p.note("p%d: append %v", p.index, b)
+}
+
+// nextMillis returns a batch's timestamp. Only a stray is more than a minute out of order.
+func (w *world) nextMillis() int64 {
+	w.clock += w.Tick
+	switch {
+	case w.Strays && w.oneIn(12):
+		return w.clock + pick[int64](w.dice, -1, 1, 1)*pick(w.dice, 10*time.Minute, 5*24*time.Hour).Milliseconds()
+	case w.Disordered:
+		return w.clock - w.between(0, min(10*w.Tick, time.Minute.Milliseconds()))
+	}
+	return w.clock
 }
 
 // tier uploads a few segments, and drops some of what is tiered from the disk.
@@ -126,6 +144,9 @@ func (p *partition) tier() {
 	if s := pick(p.dice, p.segments...); p.oneIn(3) && s.StartOffset > state.LocalStart {
 		start = min(start, s.StartOffset)
 	}
+	if p.Recreated {
+		return // below the broker's log start, nothing could prove whose a segment is
+	}
 	if p.Locator == bySidecar {
 		p.must(p.broker.SetLogStart(start))
 	} else {
@@ -139,6 +160,9 @@ func (p *partition) uploadNext(stuck bool) bool {
 	live := p.live()
 	first := max(p.broker.State().TieredEnd, p.start())
 	from, limit := live.search(first), live.search(live.lastStable())
+	if p.LeftOpen { // the markers were on the cluster that is lost
+		limit = len(live.batches)
+	}
 	if from >= limit {
 		return false
 	}
@@ -213,6 +237,15 @@ func (p *partition) holdElection(e embedded.Election) {
 	e.Epoch, p.offline = p.epoch, e.Leader == embedded.NoLeader
 	p.must(p.broker.Elect(e))
 	p.note("p%d: election %+v", p.index, e)
+}
+
+// replaceMetadataTopic leaves the segments so far for a listing to find.
+func (w *world) replaceMetadataTopic() {
+	partitions := w.Int32N(3) + 1
+	w.must(w.cluster.DeleteTopic(segmeta.Topic))
+	_, err := w.cluster.ScriptTopic(segmeta.Topic, embedded.TopicOptions{Partitions: partitions})
+	w.must(err)
+	w.note("the metadata topic is created again, with %d partitions", partitions)
 }
 
 // deleteRecords moves the log start, as DeleteRecords or retention does.

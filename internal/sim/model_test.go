@@ -44,7 +44,7 @@ func (b *batch) String() string {
 	case b.transactional:
 		kind = fmt.Sprint("txn of ", b.producer)
 	}
-	return fmt.Sprintf("%d-%d (%s, %d records, %d B)", b.first, b.last, kind, len(b.records()), b.size)
+	return fmt.Sprintf("%d-%d (%s, %d records, %d B, time %d)", b.first, b.last, kind, len(b.records()), b.size, b.time)
 }
 
 var markerRecords = [...][]batchtest.Record{
@@ -111,6 +111,16 @@ func (br *branch) add(b *batch) {
 	case b.transactional:
 		br.fates[b.index], br.open[b.producer] = undecided, append(br.open[b.producer], b.index)
 	}
+}
+
+// abortOpen ends the open transactions with no marker.
+func (br *branch) abortOpen() {
+	for _, held := range br.open {
+		for _, i := range held {
+			br.fates[i] = aborted
+		}
+	}
+	clear(br.open)
 }
 
 func (br *branch) has(b *batch) bool { return b.index < len(br.batches) && br.batches[b.index] == b }

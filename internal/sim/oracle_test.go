@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/embedded"
 )
 
@@ -33,11 +34,21 @@ type cursor struct {
 
 	delivered bool  // any record, so that a group has a commit
 	origin    int64 // Stats should count the offsets from here to the position
+	placed    int64 // where the last start or seek put it
 	lost      int64 // records that retention took before they were delivered
 }
 
 func (p *partition) moveTo(offset int64, anchor *batch) {
 	p.next, p.anchor, p.adrift = offset, anchor, false
+}
+
+// place accounts for a seek or a restart, by which Stats count no offsets.
+func (p *partition) place(before consumer.Stats, offset int64) {
+	from := p.placed
+	if position := before.Partitions[p.index].Position; position >= 0 {
+		from = position
+	}
+	p.origin, p.placed = p.origin+offset-from, offset
 }
 
 func (p *partition) noteTruncation(cut int64) {
@@ -56,14 +67,14 @@ func (p *partition) hides(br *branch, b *batch) bool {
 
 // shows reports whether a consumer of br may be given r.
 func (p *partition) shows(br *branch, r record) bool {
-	return !p.hides(br, r.batch) && (!p.Committed || r.offset() < br.lastStable())
+	return !p.hides(br, r.batch) && p.inWindow(r) && (!p.Committed || r.offset() < br.lastStable())
 }
 
 // owed returns the records of br from the cursor to an offset that the consumer
 // had no reason to pass over. A transaction may have aborted in another branch.
 func (p *partition) owed(br *branch, until int64) (records []record) {
 	for r := range br.records(p.next, until) {
-		if !slices.ContainsFunc(p.branches, func(other *branch) bool { return other.has(r.batch) && p.hides(other, r.batch) }) {
+		if p.inWindow(r) && !slices.ContainsFunc(p.branches, func(other *branch) bool { return other.has(r.batch) && p.hides(other, r.batch) }) {
 			records = append(records, r)
 		}
 	}
@@ -77,8 +88,8 @@ func (p *partition) skipTo(br *branch, offset int64) {
 		case r.offset() >= p.start():
 			p.failf("p%d: lost offset %d, in batch %v, on the way from %d to %d", p.index, r.offset(), r.batch, p.next, offset)
 		case p.Locator == byBucket || p.adrift || p.Group && !p.delivered:
-		case p.Bounded:
-			p.failf("p%d: retention took offset %d from a bounded client, with no LostError", p.index, r.offset())
+		case p.reportsLoss() || p.NoReset:
+			p.failf("p%d: retention took offset %d, and no error said so", p.index, r.offset())
 		default:
 			p.lost++
 		}
@@ -90,9 +101,22 @@ func (p *partition) skipToInAny(offset int64) {
 	p.skipTo(slices.MinFunc(p.branches, func(a, b *branch) int { return len(p.owed(a, offset)) - len(p.owed(b, offset)) }), offset)
 }
 
+// checkDone is called at ErrDone.
+func (p *partition) checkDone() {
+	p.checkBoundsReported()
+	if p.undecided == must {
+		p.failf("p%d: a transaction is open at offset %d, and no error said so", p.index, p.until)
+	}
+	// Another member's commit may be at the end of a dead branch.
+	if !p.Group || len(p.branches) == 1 {
+		p.skipToInAny(p.until)
+	}
+}
+
 // checkRecord moves the cursor past a polled record. stale says that the log
 // lost the record too long ago for storage to have served it.
 func (p *partition) checkRecord(got *kgo.Record) (stale bool) {
+	p.checkBoundsReported()
 	br, r := p.find(got)
 	if got.Offset < p.next && p.adrift {
 		p.next = 0
@@ -126,21 +150,31 @@ func (p *partition) find(got *kgo.Record) (*branch, record) {
 		}
 	}
 	if hidden != nil {
-		p.failf("p%d: offset %d, in batch %v, is aborted, unstable or a marker", p.index, got.Offset, hidden)
+		p.failf("p%d: offset %d, in batch %v, is aborted, unstable, a marker or outside the window", p.index, got.Offset, hidden)
 	}
 	p.failf("p%d: the log has no such record: offset %d, epoch %d, time %d, producer %d, key %q, %d bytes",
 		p.index, got.Offset, got.LeaderEpoch, got.Timestamp.UnixMilli(), got.ProducerID, got.Key, len(got.Value))
 	return nil, record{}
 }
 
-func (p *partition) checkError(err error) {
-	_, fromStorage := errors.AsType[*consumer.StorageError](err)
-	injected := fromStorage && (p.faulty() || p.KIP1248 > embedded.KIP1248On) || p.BrokerFaults && errors.Is(err, kerr.UnknownServerError)
-	if loss, ok := errors.AsType[*kgo.ErrDataLoss](err); ok && !fromStorage {
+func (p *partition) checkError(c *client, err error) {
+	failure, fromStorage := errors.AsType[*consumer.StorageError](err)
+	loss, isDataLoss := errors.AsType[*kgo.ErrDataLoss](err)
+	lost, isLost := errors.AsType[*consumer.LostError](err)
+	refusal, isRefusal := errors.AsType[*consumer.UntilError](err)
+	switch {
+	case fromStorage && failure.Reason == fallback.Undecided && p.undecided != mustNot:
+		p.undecided = may
+	case fromStorage && p.storageMayFail(), p.BrokerFaults && errors.Is(err, kerr.UnknownServerError):
+	case isDataLoss && !fromStorage:
 		p.checkDataLoss(loss)
-	} else if lost, ok := errors.AsType[*consumer.LostError](err); ok {
+	case isLost:
 		p.checkLost(lost)
-	} else if !injected {
+	case isRefusal:
+		p.checkRefusal(refusal)
+	case p.NoReset && !fromStorage && errors.Is(err, kerr.OffsetOutOfRange) && p.next < p.start():
+		p.seekTo(c, kgo.EpochOffset{Epoch: -1, Offset: p.start()}, nil) // nothing else moves it again
+	default:
 		p.failf("p%d: an error with no cause: %v", p.index, err)
 	}
 }
@@ -154,6 +188,9 @@ func (p *partition) checkDataLoss(loss *kgo.ErrDataLoss) {
 		}
 	}
 	switch {
+	case p.adrift && p.ranged && to < p.next && loss.ResetToEpoch < 0:
+		p.next = to // a range that starts past the log's end, with no epoch, goes back to that end
+		return
 	case len(p.branches) == 1:
 		p.failf("p%d: ErrDataLoss with no unclean election", p.index)
 	case cut == nil && to > p.start():
@@ -174,10 +211,11 @@ func (p *partition) checkDataLoss(loss *kgo.ErrDataLoss) {
 
 func (p *partition) checkLost(lost *consumer.LostError) {
 	switch {
-	case !p.Bounded:
-		p.failf("p%d: an unbounded client got: %v", p.index, lost)
-	case lost.AtStart && lost.From == lost.Until && lost.Until <= p.start() && !p.delivered:
-		return // the start time lies before the log
+	case !p.reportsLoss():
+		p.failf("p%d: a client that is to report no loss got: %v", p.index, lost)
+	case lost.From == lost.Until:
+		p.checkStartLoss(lost)
+		return
 	case lost.Until > p.start() || lost.From >= lost.Until:
 		p.failf("p%d: the log starts at %d, but: %v", p.index, p.start(), lost)
 	case lost.From < p.next && !p.Group && !p.adrift: // a group's next owner starts from the commit
@@ -200,6 +238,9 @@ func (p *partition) caughtUp() bool {
 
 // checkStats runs once the consumer has finished and come to rest.
 func (w *world) checkStats(stats consumer.Stats) {
+	for _, closed := range w.closedStats {
+		addCounts(&stats, closed)
+	}
 	if !w.Policy.Allowed() && stats.Fallback.Records > 0 {
 		w.failf("%d records came by fallback, which is off", stats.Fallback.Records)
 	}
@@ -208,6 +249,9 @@ func (w *world) checkStats(stats consumer.Stats) {
 	remote, local := w.cluster.TieredBytesServed()
 	if (w.Locator == byListing || w.CutMetadata) && (w.Stuck || w.Overlaps || w.Unclean) {
 		local = 0 // a listing looks past only a few segments for what the broker has on disk
+	}
+	if w.NewMetadata {
+		local = 0 // on the broker's disk, an offset past all that the topic names looks untiered
 	}
 	if w.Locator == bySidecar {
 		local = 0 // batches are fetched to prove each segment, which compaction can leave unproved
@@ -226,9 +270,21 @@ func (w *world) checkStats(stats consumer.Stats) {
 	switch {
 	case records != w.records:
 		w.failf("Stats count %d records, but polls returned %d", records, w.records)
-	case records+s.Aborted+s.Control+s.Compacted+s.ByBroker+s.Lost != passed && w.Locator != byBucket:
+	case records+s.Aborted+s.Control+s.Compacted+s.ByBroker+s.Lost+s.OutsideWindow != passed && w.Locator != byBucket:
 		w.failf("the partitions passed %d offsets, but Stats have %d records and %+v", passed, records, s)
-	case s.Lost < lost, s.Lost > 0 && !w.Deletion, s.Compacted > 0 && !w.Compacted, s.Aborted > 0 && !w.Committed:
+	case s.Lost < lost, s.Lost > 0 && !w.Deletion, s.Compacted > 0 && !w.Compacted, s.Aborted > 0 && !w.Committed, s.OutsideWindow > 0 && !w.Stamped:
 		w.failf("Stats give the wrong reasons: %+v, with %d records lost", s, lost)
 	}
+}
+
+func addCounts(sum *consumer.Stats, s consumer.Stats) {
+	sum.Storage.Records += s.Storage.Records
+	sum.Broker.Records += s.Broker.Records
+	sum.Fallback.Records += s.Fallback.Records
+	sum.Skipped.Aborted += s.Skipped.Aborted
+	sum.Skipped.Control += s.Skipped.Control
+	sum.Skipped.Compacted += s.Skipped.Compacted
+	sum.Skipped.ByBroker += s.Skipped.ByBroker
+	sum.Skipped.Lost += s.Skipped.Lost
+	sum.Skipped.OutsideWindow += s.Skipped.OutsideWindow
 }

@@ -63,6 +63,60 @@ var plantedBugs = []struct {
 	{"leaked budget", []edit{
 		{"internal/pipeline/stream.go", "s.gate.drop()\n\t\ts.syncHold()", "s.gate.drop()"},
 	}},
+	{"autocommit of the poll position", []edit{
+		{"consumer/autocommit.go", "at, ok := p.committable, p.hasPosition", "at, ok := p.delivered, p.hasPosition"},
+	}},
+	{"deleted topic read from a sidecar's bucket", []edit{
+		{"internal/locate/sidecar.go", "case err != nil || proof == same:\n\t\treturn loc, err", "case err != nil || true:\n\t\treturn loc, err"},
+	}},
+	{"checkpoint with no isolation level", []edit{
+		{"consumer/checkpoint.go", "r.Isolation, r.Stamped = c.isolation(), c.cfg.stamped", "r.Stamped = c.cfg.stamped"},
+	}},
+	{"plan with no isolation level", []edit{
+		{"consumer/shard.go", "= c.isolation(), c.cfg.stamped", `= "", c.cfg.stamped`},
+	}},
+	{"start time before the log taken in silence", []edit{
+		{"consumer/bounds.go", "err != nil || !first.After(wanted)", "err != nil || !first.IsZero()"},
+	}},
+	{"start time at the first record taken for a loss", []edit{
+		{"consumer/bounds.go", "!first.After(wanted)", "first.Before(wanted)"},
+	}},
+	{"segment skipped that ends at the window's start", []edit{
+		{"consumer/stamped.go", "time.UnixMilli(loc.Segment.MaxTimestamp).Before(w.From)", "!time.UnixMilli(loc.Segment.MaxTimestamp).After(w.From)"},
+	}},
+	{"end time cut short by a stray timestamp", []edit{
+		{"consumer/bounds.go", "cut = late && wanted.holds(stamp) ||", "cut ="},
+	}},
+	{"end time refused for jitter", []edit{
+		{"consumer/bounds.go", "jitter = 2 * time.Minute", "jitter = 2 * time.Second"},
+	}},
+	{"final miss in the metadata topic", []edit{
+		{"internal/locate/order.go", "err == nil || errors.Is(err, errUncovered) && local ||", "err == nil || errors.Is(err, errMiss) || errors.Is(err, errUncovered) && local ||"},
+	}},
+	{"open transaction at the bucket's end passed in silence", []edit{
+		{"consumer/failure.go", "&entry{err: failure, next: p.tail}", "&entry{next: p.tail}"},
+	}},
+	{"undecided transaction taken as committed", []edit{
+		{"internal/pipeline/markerscan.go", "recordbatch.TxnEntry{AbortedTxn: txn, LastOffset: p.scanned})", "recordbatch.TxnEntry{AbortedTxn: txn})[:len(p.aborts)]"},
+	}},
+	{"final error dropped behind another", []edit{
+		{"consumer/reset.go", "p.reportFinal(ctx, kerr.OffsetOutOfRange)", "p.report(ctx, kerr.OffsetOutOfRange)"},
+	}},
+	{"read-ahead dropped when a Records loop is left", []edit{
+		{"consumer/records.go", "p.yielding = false", "p.yielding = false\n\tp.restart()"},
+	}},
+	{"no limit on fallback before storage has worked", []edit{
+		{"consumer/failure.go", "return unprovenFallbackRate", "return 0"},
+	}},
+	{"ReportLoss ignored with no end", []edit{
+		{"consumer/reset.go", "p.lose(ctx, v.LogStart, c.cfg.reportLoss)", "p.lose(ctx, v.LogStart, c.cfg.reportLoss && p.until != leader.Unbounded)"},
+	}},
+	{"broker's reply inflated all at once", []edit{
+		{"internal/pipeline/fetched.go", "s.batches > 0 && more.Size() > room", "false"},
+	}},
+	{"batch from storage inflated past its grant", []edit{
+		{"internal/pipeline/decode.go", "expected.reserve(c.slab, grant/4)", "expected.reserve(c.slab, 1<<30)"},
+	}},
 }
 
 var failedSeed = regexp.MustCompile(`seed (\d+): .*`)
@@ -88,6 +142,34 @@ func TestPlantedBugs(t *testing.T) {
 	}
 }
 
+// TestPlantedBugsStillApply notices when a change to the product outdates an edit.
+func TestPlantedBugsStillApply(t *testing.T) {
+	for _, bug := range plantedBugs {
+		t.Run(bug.name, func(t *testing.T) {
+			for _, e := range bug.edits {
+				e.apply(t)
+			}
+		})
+	}
+}
+
+// apply returns the path of the file, and its edited text.
+func (e edit) apply(t *testing.T) (path, edited string) {
+	path, err := filepath.Abs(filepath.Join("..", "..", e.file))
+	if err != nil {
+		t.Fatal(err)
+	}
+	source, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	text := strings.ReplaceAll(string(source), "\r\n", "\n") // as git may check it out on Windows
+	if n := strings.Count(text, e.old); n != 1 {
+		t.Fatalf("%s has %q %d times, so the bug cannot be planted: update its edit", e.file, e.old, n)
+	}
+	return path, strings.Replace(text, e.old, e.new, 1)
+}
+
 // overlay writes edited copies, and returns the file that tells go build of them.
 func overlay(t *testing.T, edits []edit) string {
 	dir := t.TempDir()
@@ -98,15 +180,9 @@ func overlay(t *testing.T, edits []edit) string {
 	}
 	replace := map[string]string{}
 	for _, e := range edits {
-		path, err := filepath.Abs(filepath.Join("..", "..", e.file))
-		must(err)
-		source, err := os.ReadFile(path)
-		must(err)
-		if n := strings.Count(string(source), e.old); n != 1 {
-			t.Fatalf("%s has %q %d times, so the bug cannot be planted: update its edit", e.file, e.old, n)
-		}
+		path, edited := e.apply(t)
 		replace[path] = filepath.Join(dir, filepath.Base(path))
-		must(os.WriteFile(replace[path], []byte(strings.Replace(string(source), e.old, e.new, 1)), 0o600))
+		must(os.WriteFile(replace[path], []byte(edited), 0o600))
 	}
 	data, err := json.Marshal(struct{ Replace map[string]string }{replace})
 	must(err)

@@ -54,12 +54,19 @@ type scenario struct {
 	Elections, Unclean, Deletion bool
 	Grows                        bool // it is written and tiered while it is read
 
-	Bulk        int64 // the least bytes that each partition starts with
+	Tick     int64 // milliseconds between batches
+	Strays   bool  // some batches are stamped minutes or days out of order
+	LeftOpen bool  // with no broker, the bucket ends in open transactions
+
+	Bulk        int64 // the least payload that each partition starts with
 	CutMetadata bool  // the metadata topic has lost its early records
+	NewMetadata bool  // the metadata topic is deleted and created again, now and then
+	Recreated   bool  // a sidecar's bucket also holds a deleted topic of the same name
 
 	// The faults.
 	Flaky, Flips, Missing, Outages, BrokerFaults bool
 	Scarred                                      bool // damage outlasts the other faults
+	LockedOut                                    bool // the bucket denies every request, for good
 
 	// The consumer.
 	Committed, KeepControl        bool
@@ -69,6 +76,13 @@ type scenario struct {
 	Abandoned                     bool // it is closed in the middle
 	Policy                        fallback.Policy
 	CheckPeriod                   time.Duration
+
+	Stamped, UntilTime  bool
+	Planned, Restarts   bool // it reads a plan; it is resumed from checkpoints
+	ReportLoss, NoReset bool
+	AbortUndecided      bool
+	Loops               bool // it reads with Records too
+	Autocommit          bool // it is a group of one, with a slow revoke
 }
 
 func newScenario(d dice) scenario {
@@ -93,6 +107,13 @@ func newScenario(d dice) scenario {
 		Seeks: d.oneIn(3), Pauses: d.oneIn(5), Slow: d.oneIn(5), Limits: d.oneIn(2), Abandoned: d.oneIn(16),
 		Policy:      pick(d, fallback.Auto(), fallback.Auto(), fallback.Off(), fallback.Limit(256<<10)),
 		CheckPeriod: pick(d, 500*time.Millisecond, 2*time.Second, 10*time.Second),
+
+		Tick: pick[int64](d, 10, 20_000), Strays: d.oneIn(3),
+		Stamped: d.oneIn(6), UntilTime: d.oneIn(4), Planned: d.oneIn(6), Restarts: d.oneIn(5),
+		ReportLoss: d.oneIn(2), NoReset: d.oneIn(10), Loops: d.oneIn(4),
+	}
+	if s.NoReset { // an error that ends a partition, often while another is waiting for a poll
+		s.Deletion, s.Unclean, s.Group, s.Policy = true, false, false, pick(d, s.Policy, fallback.Off())
 	}
 	if !d.oneIn(4) {
 		s.Flaky, s.Flips, s.Missing, s.Outages, s.BrokerFaults = d.oneIn(3), d.oneIn(2), d.oneIn(4), d.oneIn(4), d.oneIn(5)
@@ -107,6 +128,14 @@ func newScenario(d dice) scenario {
 	case d.oneIn(200): // more readers than the budget has room for, so they take turns
 		s.Size, s.Codecs, s.Layout, s.ChunkSize = medium, []int{0}, pick(d, aivenPlain, kafkaLocal), 4<<10
 		s.Partitions, s.Bulk, s.During = 40, 180<<10, 40
+	case d.oneIn(150): // it fits the budget many times as stored, and not at all once inflated
+		s.Size, s.Codecs, s.Bulk, s.Partitions = repetitive, []int{1 + d.IntN(codecs-1)}, 3<<20, min(s.Partitions, 2)
+		s.Before, s.During = 4, 10
+	case d.oneIn(600): // more than the limit on fallback lets through at once
+		return scenario{
+			Locator: byMetadata, Layout: kafkaLocal, Brokers: 1, Partitions: 1, Tick: 10, Size: large, Codecs: []int{0}, Bulk: 7 << 20,
+			LockedOut: true, Bounded: true, Policy: fallback.Auto(), CheckPeriod: s.CheckPeriod, BrokerLatency: time.Microsecond,
+		}
 	case s.Size != large && d.oneIn(10):
 		s.StorageRate = pick[int64](d, 32<<10, 1<<20) // the lower also makes pieces 4 KiB
 	}
@@ -119,6 +148,14 @@ func newScenario(d dice) scenario {
 		// franz-go holds a mutex across joins and commits, and waiting for one stops
 		// the fake clock. So replies take no time, and rebalances are eager.
 		s.BrokerLatency = 0
+		s.UntilTime, s.Planned, s.Restarts, s.Loops = false, false, false, false
+		s.Autocommit = d.oneIn(3)
+		s.Unclean = s.Unclean && !s.Autocommit // a commit may then lie past a record that comes later
+	}
+	s.Bounded = s.Bounded || s.Stamped
+	s.UntilTime, s.Planned = s.UntilTime && s.Bounded, s.Planned && s.Bounded && !s.NoReset
+	if s.trustsListing() && s.Missing {
+		s.Restarts = false // an object would be missing at start-up
 	}
 	if s.Layout == kafkaLocal && s.Compacted && (s.Locator == byListing || s.Locator == byBucket) {
 		// With no manifest, a gap that another segment starts in looks like damage.
@@ -138,18 +175,34 @@ func (s *scenario) fitLocator(d dice) {
 			s.KIP1248 = embedded.KIP1248Mode(d.between(int64(embedded.KIP1248OtherFormat), int64(embedded.KIP1248PositionPastEnd)))
 		}
 	case byMetadata:
-		s.CutMetadata = !s.plainFiles() && d.oneIn(6)
+		s.CutMetadata, s.NewMetadata = !s.plainFiles() && d.oneIn(6), !s.plainFiles() && d.oneIn(4)
 	case byBucket:
 		s.Bounded, s.Group, s.Grows, s.Scarred, s.BrokerFaults = true, false, false, false, false
 		s.Stuck = s.Stuck && !s.Unclean // half an upload of a dead branch looks like the log's lost end
+		if s.LeftOpen = d.oneIn(2); s.LeftOpen {
+			s.Producers, s.AbortUndecided = max(s.Producers, 1), d.oneIn(2)
+		}
+		if s.LeftOpen && !s.AbortUndecided { // each of these can pass over the start of a transaction
+			s.Deletion, s.Stamped, s.UntilTime = false, false, false
+		}
+		s.NoReset = false
 	case bySidecar:
 		s.Layout, s.Group, s.Scarred, s.Deletion, s.Stuck = pinterest, false, false, false, false
+		s.Recreated = d.oneIn(3)
 	}
 }
 
 func (s *scenario) faulty() bool {
-	return s.Flaky || s.Flips || s.Missing || s.Outages || s.BrokerFaults
+	return s.Flaky || s.Flips || s.Missing || s.Outages || s.BrokerFaults || s.LockedOut
 }
+
+// storageMayFail counts the modes of KIP-1248 in which the broker misleads.
+func (s *scenario) storageMayFail() bool { return s.faulty() || s.KIP1248 > embedded.KIP1248On }
+
+// trustsListing reports whether only a listing says what the bucket should hold.
+func (s *scenario) trustsListing() bool { return s.Locator == byBucket || s.Locator == bySidecar }
+
+func (s *scenario) reportsLoss() bool { return s.Bounded || s.ReportLoss }
 
 // plainFiles reports whether the layout copies each file to an object of its own.
 func (s *scenario) plainFiles() bool { return s.Layout == kafkaLocal || s.Layout == pinterest }

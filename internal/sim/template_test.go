@@ -16,16 +16,21 @@ type template struct {
 	batchtest.Batch
 	raw     []byte
 	maxTime int64
+	payload int64
 }
 
 type batchSize int
 
 const (
-	small  batchSize = iota // up to a few hundred bytes
-	medium                  // a few KiB, so that segments have index entries
-	large                   // more than a piece, and some more than a turn
+	small      batchSize = iota // up to a few hundred bytes
+	medium                      // a few KiB, so that segments have index entries
+	large                       // more than a piece, and some more than a turn
+	repetitive                  // large once inflated, and tiny as stored
 	batchSizes
 )
+
+// largestPayload is about the most that one batch inflates to.
+const largestPayload = 150 << 10
 
 const codecs = int(kgo.CodecZstd) + 1
 
@@ -43,7 +48,7 @@ func newLibrary() *library {
 	for size := range batchSizes {
 		for codec := range codecs {
 			for thinned := range 2 {
-				for range [...]int{24, 12, 4}[size] {
+				for range [...]int{24, 12, 4, 2}[size] {
 					t := newTemplate(d, noise, size, kgo.CompressionCodecType(codec), thinned == 1)
 					l[size][codec][thinned] = append(l[size][codec][thinned], t)
 				}
@@ -59,7 +64,9 @@ func newTemplate(d dice, noise []byte, size batchSize, codec kgo.CompressionCode
 	case medium:
 		count, total = d.between(1, 12), d.between(1<<10, 7<<10)
 	case large:
-		count, total = d.between(1, 30), pick[int64](d, 10<<10, 20<<10, 40<<10, 60<<10, 150<<10)
+		count, total = d.between(1, 30), pick[int64](d, 10<<10, 20<<10, 40<<10, 60<<10, largestPayload)
+	case repetitive:
+		count, total, noise = d.between(1, 30), d.between(100<<10, largestPayload), make([]byte, largestPayload+1)
 	}
 	if thinned && size == small && d.oneIn(3) {
 		count = 0
@@ -70,7 +77,7 @@ func newTemplate(d dice, noise []byte, size batchSize, codec kgo.CompressionCode
 		}
 		return noise[d.Int64N(int64(len(noise))-n):][:n]
 	}
-	t := &template{Batch: batchtest.Batch{Codec: codec}}
+	t := &template{Batch: batchtest.Batch{Codec: codec}, payload: total}
 	delta := int32(-1)
 	for i := range count {
 		if delta++; thinned {

@@ -13,11 +13,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/memstore"
+	"github.com/ktier/ktier/remotereader"
 )
 
 const (
-	firstMillis = 1_700_000_000_000
+	// firstMillis is three days before the fake clock starts, so that only a stray
+	// timestamp is in the future.
+	firstMillis = 946_684_800_000 - 3*24*3_600_000
 
 	// patience is how long the consumer may go without a record once the faults
 	// have stopped. It covers the longest back-off several times.
@@ -43,12 +48,21 @@ type world struct {
 	partitions []*partition
 	clock      int64 // the latest batch's timestamp
 
-	options []kgo.Opt
-	clients []*client
-	records int64 // polled
+	options    []kgo.Opt
+	selection  []kgo.Opt // what to read, and at which isolation level
+	window     consumer.Window
+	endMillis  int64
+	endsByTime bool
+	ranged     bool // the selection is a plan or a checkpoint
+
+	clients     []*client
+	closedStats []consumer.Stats // of those that a checkpoint was taken from
+	records     int64            // polled
+	work        work
 
 	reading     bool // the consumer has started
 	settled     bool // it has resolved its start and end, so the log may change
+	refused     bool // it has refused its end
 	healed      bool
 	tierMoved   bool // the readable part of the tier has changed since it started
 	uncountable bool // a position may have moved unseen
@@ -80,12 +94,19 @@ func (w *world) run() {
 	w.born = time.Now()
 	defer w.stop()
 	w.startCluster()
+	if w.Recreated {
+		w.writeDeletedTopic()
+	}
+	w.createTopic()
 	w.writePast()
 
 	w.subscribe()
+	if w.Planned {
+		w.plan()
+	}
 	w.reading = true
 	w.join()
-	for range w.During {
+	for step := 0; step < w.During && !w.refused; step++ {
 		w.act(
 			action{6, w.useClient},
 			action{3, func() { pick(w.dice, w.partitions...).changeLog() }},
@@ -107,14 +128,36 @@ func (w *world) startCluster() {
 	w.must(err)
 	w.bucket.store = w.cluster.Store()
 	w.bucket.store.SetPageSize(pick(w.dice, 4, 1000, 1000))
-	if w.BrokerLatency > 0 { // the log can then change between two requests
-		w.cluster.OnReply(func(int32, kmsg.Request, kmsg.Response) { time.Sleep(w.BrokerLatency) })
-	}
+	w.cluster.OnReply(func(_ int32, req kmsg.Request, _ kmsg.Response) {
+		if commit, ok := req.(*kmsg.OffsetCommitRequest); ok {
+			w.checkCommit(commit)
+		}
+		time.Sleep(w.BrokerLatency) // the log can then change between two requests
+	})
+}
+
+func (w *world) createTopic() {
 	t, err := w.cluster.ScriptTopic(topic, embedded.TopicOptions{Partitions: int32(w.Partitions)})
 	w.must(err)
 	for i, p := range t.Partitions() {
 		w.partitions = append(w.partitions, &partition{world: w, model: newModel(), index: int32(i), broker: p})
 	}
+}
+
+// writeDeletedTopic fills the bucket from an earlier topic of the same name.
+func (w *world) writeDeletedTopic() {
+	w.createTopic()
+	for _, p := range w.partitions {
+		for range w.between(1, 6) {
+			p.changeLog()
+		}
+		p.appendLast()
+		for p.uploadNext(false) {
+		}
+	}
+	w.must(w.cluster.DeleteTopic(topic))
+	w.partitions = nil
+	w.note("the topic is deleted, and created again")
 }
 
 // writePast makes the history from before the consumer starts.
@@ -131,7 +174,7 @@ func (w *world) writePast() {
 		for range w.Before / w.Partitions {
 			p.changeLog()
 		}
-		if w.Locator == byBucket { // the bucket must show the last election, and every marker
+		if w.Locator == byBucket { // the bucket must show the last election
 			p.appendLast()
 			for p.uploadNext(false) {
 			}
@@ -139,12 +182,18 @@ func (w *world) writePast() {
 			p.endTransactions()
 		}
 		p.tier()
+		if w.AbortUndecided {
+			p.live().abortOpen()
+		}
 		if metadata := p.broker.MetadataPartition(); w.CutMetadata {
 			state := metadata.State()
 			w.must(metadata.SetLogStart(w.between(state.LogStart, state.End)))
 		}
 		// An election can reopen a transaction below the end of the tier.
 		w.tierMoved = w.tierMoved || p.broker.State().TieredEnd > p.readableEnd(w.Committed)
+	}
+	if w.LockedOut {
+		w.bucket.outage = &memstore.Fault{Err: remotereader.ErrDenied}
 	}
 	for range w.IntN(4) {
 		if w.injectFault(); w.Flips {
@@ -156,7 +205,10 @@ func (w *world) writePast() {
 // finish polls until the consumer has everything.
 func (w *world) finish() {
 	w.resume()
-	w.pollUntil("resolve its start", func() bool { return w.settled })
+	w.pollUntil("resolve its start", func() bool { return w.settled || w.refused })
+	if w.refused {
+		return
+	}
 	for _, p := range w.partitions {
 		// A bound or a position can lie past the end of a log that was cut.
 		for w.Locator != byBucket && (len(p.branches) > 1 || w.Bounded) && p.readableEnd(w.Committed) <= p.neededEnd() {
@@ -178,6 +230,9 @@ func (w *world) finish() {
 			return stats.Memory == 0 && resolved(stats)
 		})
 		w.checkStats(c.Stats())
+	}
+	for _, p := range w.partitions {
+		p.checkBoundsReported()
 	}
 }
 
