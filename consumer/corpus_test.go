@@ -106,7 +106,7 @@ func (c corpusRun) times(t *testing.T, rounds int) {
 		for range rounds {
 			millis := c.ExpectedRange(topic.Name, p.ID, false, 0, p.LocalStart)[random.IntN(len(all)/2)].Timestamp
 			first := all[slices.IndexFunc(all, func(e corpus.Expected) bool { return e.Timestamp >= millis })].Offset
-			got, stats := c.read(t, committed, polltest.ToEnd,
+			got, stats := c.read(t, committed, polltest.ToEnd, consumer.ReportLoss(false), // a late record's time can precede a trimmed log
 				kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic.Name: {p.ID: kgo.NewOffset().AfterMilli(millis)}}))
 			s := stats.Skipped
 			start := p.End - int64(got.Count()) - s.Aborted - s.Control - s.Compacted - s.ByBroker
@@ -203,10 +203,11 @@ func TestTimesMatchListOffsets(t *testing.T) {
 		}
 		for _, millis := range times {
 			want := broker.OffsetsAfter(t, topic.Name, millis)
-			_, stats := run.read(t, false, kgo.ConsumeTopics(topic.Name), consumer.Until(kgo.NewOffset().AfterMilli(millis)))
+			_, stats := run.read(t, false, kgo.ConsumeTopics(topic.Name), kgo.ConsumeStartOffset(kgo.NewOffset().AfterMilli(millis)),
+				consumer.Until(kgo.NewOffset().At(0)), consumer.ReportLoss(false))
 			for _, p := range stats.Partitions {
-				if want := want[p.Partition].Offset; p.End != want {
-					t.Errorf("%s-%d at time %d: offset %d, but the broker says %d", p.Topic, p.Partition, millis, p.End, want)
+				if want := want[p.Partition].Offset; p.Position != want {
+					t.Errorf("%s-%d at time %d: offset %d, but the broker says %d", p.Topic, p.Partition, millis, p.Position, want)
 				}
 			}
 		}
