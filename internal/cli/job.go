@@ -38,7 +38,7 @@ func (c *consumeFlags) chooseJob(ctx context.Context, src *source, out *output, 
 	if c.checkpoint != "" {
 		file := &checkpointFile{path: c.checkpoint, subject: c.subject(), out: out}
 		if c.plan == "" {
-			file.bounds = c.span.canonical(c.noBroker)
+			file.bounds = c.canonical(c.noBroker)
 		}
 		saved, exists, err := file.open(c, ranges)
 		if err != nil {

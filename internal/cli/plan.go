@@ -65,7 +65,7 @@ func (p *planFlags) run(cmd *cobra.Command) error {
 	} else {
 		p.doubt(log, topic.end)
 	}
-	opts := slices.Concat(src.options(), p.span.options(), []kgo.Opt{pin(p.topic, topic.partitions, p.from)})
+	opts := slices.Concat(src.options(), p.options(), []kgo.Opt{pin(p.topic, topic.partitions, p.from)})
 	plan, err := consumer.NewPlan(ctx, src.reader, p.shards, append(opts, consumer.ReportLoss(!p.acceptsTrimmedStart()))...)
 	if err != nil && p.judge(err) == nil {
 		for loss := range strings.Lines(err.Error()) { // one for each partition

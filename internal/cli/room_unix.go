@@ -17,7 +17,7 @@ func roomIn(stream *os.File, patience time.Duration) (room int) {
 	if err == nil {
 		err = conn.Control(func(fd uintptr) {
 			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, int(patience.Milliseconds()))
-			if ready > 0 || err != nil && err != unix.EINTR { //nolint:errorlint // an errno
+			if ready > 0 || err != nil && err != unix.EINTR {
 				room = max(pipeRoom(fd), atomicWrite)
 			}
 		})
