@@ -2,6 +2,9 @@
 // had when it started. Processes share the work, and may be added or killed at
 // any time: a read_committed consumer of the output sees each record once.
 //
+// A copy has the key, value, headers and timestamp of its original. It also has
+// the same partition, modulo the output's count, so each partition keeps its order.
+//
 //	go run ./examples/exactlyonce -bucket tier -prefix ts/ -from orders -to orders-copy -id copier-1
 package main
 
@@ -55,6 +58,7 @@ func run(ctx context.Context, args []string) error {
 		kgo.SeedBrokers(strings.Split(*brokers, ",")...),
 		kgo.ConsumeTopics(*from), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.DefaultProduceTopic(*to),
 		kgo.ConsumerGroup("copy-"+*from+"-to-"+*to), kgo.TransactionalID(*id),
+		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(samePartition)),
 		// These bound how long a dead process holds up its partitions.
 		kgo.SessionTimeout(10*time.Second), kgo.TransactionTimeout(10*time.Second),
 		consumer.Until(kgo.NewOffset().AtEnd()),
@@ -70,11 +74,27 @@ func run(ctx context.Context, args []string) error {
 			log.Printf("done, with %d records from storage", session.Client().Stats().Storage.Records)
 			return nil
 		}
-		fetches.EachError(func(topic string, partition int32, err error) { log.Printf("%s-%d: %v", topic, partition, err) })
+		for _, e := range fetches.Errors() {
+			if isLoss(e.Err) {
+				return e.Err // going on would end in success, with records missing
+			}
+			log.Printf("%s-%d: %v", e.Topic, e.Partition, e.Err) // the client keeps trying
+		}
 		if err := copyOnce(ctx, session, fetches); err != nil {
 			return err
 		}
 	}
+}
+
+func samePartition(string) func(*kgo.Record, int) int {
+	return func(r *kgo.Record, partitions int) int { return int(r.Partition) % partitions }
+}
+
+// isLoss reports whether retention or an unclean election took records from the input.
+func isLoss(err error) bool {
+	_, deleted := errors.AsType[*consumer.LostError](err)
+	_, truncated := errors.AsType[*kgo.ErrDataLoss](err)
+	return deleted || truncated
 }
 
 // copyOnce writes one poll in a transaction. If a rebalance aborts that, the
@@ -85,7 +105,7 @@ func copyOnce(ctx context.Context, session *consumer.GroupTransactSession, fetch
 	}
 	var copies []*kgo.Record
 	for r := range fetches.RecordsAll() {
-		copies = append(copies, &kgo.Record{Key: r.Key, Value: r.Value, Headers: r.Headers})
+		copies = append(copies, &kgo.Record{Key: r.Key, Value: r.Value, Headers: r.Headers, Timestamp: r.Timestamp, Partition: r.Partition})
 	}
 	produceErr := session.ProduceSync(ctx, copies...).FirstErr()
 	_, err := session.End(ctx, produceErr == nil)
