@@ -6,19 +6,16 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
-
-// planViewTries is enough to see out an election.
-const planViewTries = 7
 
 // newPlanner returns a client for NewPlan or Check, which is connected but
 // consumes nothing.
@@ -47,6 +44,12 @@ func (c *Client) named() []string {
 
 // planStarts returns where each partition to be planned begins.
 func (c *Client) planStarts(ctx context.Context) (map[leader.Key]place, error) {
+	if c.cluster != nil {
+		// A ping tries each seed once, where a request would go round them for half a minute.
+		if err := c.Ping(ctx); err != nil {
+			return nil, fmt.Errorf("connecting to %s: %w", strings.Join(c.fetch.seeds, ", "), err)
+		}
+	}
 	found, err := c.discovery.list(ctx, c.named())
 	if err != nil {
 		return nil, err
@@ -97,18 +100,6 @@ func (c *Client) planBounds(ctx context.Context, locator *locate.Partition, star
 	}
 	v := locator.View()
 	return max(from, v.LogStart), min(until, v.End(c.committed && !c.cfg.endsByTime())), nil
-}
-
-func firstView(ctx context.Context, locator *locate.Partition) (*leader.View, error) {
-	for tries := 1; ; tries++ {
-		v, _, err := locator.Refresh(ctx)
-		if err == nil || tries == planViewTries || !leader.Transient(err) || errors.Is(err, locate.ErrBucket) {
-			return v, err
-		}
-		if !await.Sleep(ctx, viewWait(tries)) {
-			return nil, ctx.Err()
-		}
-	}
 }
 
 // sampleTail returns the bytes for each offset in one fetch from a broker's disk.

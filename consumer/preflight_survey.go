@@ -67,7 +67,7 @@ func (s *survey) add(p Problem) {
 }
 
 func (s *survey) run(ctx context.Context) error {
-	if _, err := firstView(ctx, s.locator); err != nil {
+	if _, err := s.locator.AwaitView(ctx); err != nil {
 		return fmt.Errorf("%s-%d: %w", s.Topic, s.Partition, err)
 	}
 	from, until, err := s.c.walkBounds(ctx, s.locator, s.start)

@@ -83,7 +83,7 @@ func (s stretch) bytes() float64 { return float64(s.until-s.from) * s.bytesEach 
 
 // weigh returns stretches that cover a partition from start to its bound.
 func (c *Client) weigh(ctx context.Context, locator *locate.Partition, start place) ([]stretch, error) {
-	v, err := firstView(ctx, locator)
+	v, err := locator.AwaitView(ctx)
 	if err != nil {
 		return nil, err
 	}

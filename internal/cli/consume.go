@@ -158,7 +158,7 @@ func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 		}
 		defer stop()
 	}
-	src, err := c.open(ctx)
+	src, err := c.open(ctx, log)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,18 +9,25 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/leader"
 	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/remotereader"
 )
 
-// brokerPatience is how long one broker has to answer at start-up.
-const brokerPatience = 5 * time.Second
+const (
+	// brokerPatience is how long one broker has to answer at start-up.
+	brokerPatience = 5 * time.Second
+
+	// metadataAge keeps kgo's cache from naming a leader that has been replaced.
+	metadataAge = 100 * time.Millisecond
+)
 
 // A wanted is partitions of one topic.
 type wanted struct {
@@ -36,14 +44,16 @@ type found struct {
 	end        int64 // the highest of their ends; -1 with no broker
 }
 
-// lookUp fails at once on what a consumer would wait for: a topic or partition
-// that does not exist, and brokers that are unreachable or refuse us.
+// lookUp fails at once on what a consumer would wait for in vain: a topic or partition
+// that does not exist, and brokers that are all unreachable or that refuse us. If only
+// some leaders are unreachable, it waits for the cluster to replace them.
 func (s *source) lookUp(ctx context.Context, w wanted) (found, error) {
 	if s.noBroker {
 		return s.lookInBucket(ctx, w)
 	}
 	cl, err := kgo.NewClient(append(slices.Clone(s.connection),
-		kgo.DialTimeout(brokerPatience), kgo.RequestTimeoutOverhead(brokerPatience), kgo.RetryTimeout(brokerPatience), kgo.RequestRetries(2))...)
+		kgo.DialTimeout(brokerPatience), kgo.RequestTimeoutOverhead(brokerPatience), kgo.RetryTimeout(brokerPatience), kgo.RequestRetries(2),
+		kgo.MetadataMinAge(metadataAge))...)
 	if err != nil {
 		return found{}, err
 	}
@@ -51,12 +61,15 @@ func (s *source) lookUp(ctx context.Context, w wanted) (found, error) {
 	if err := cl.Ping(ctx); err != nil {
 		return found{}, fmt.Errorf("connecting to %s: %w", strings.Join(s.brokers, ", "), err)
 	}
-	admin := kadm.NewClient(cl)
-	topics, err := admin.ListTopicsWithInternal(ctx, w.topic)
-	if err == nil {
-		err = topics[w.topic].Err
-	}
-	switch {
+	admin, cluster := kadm.NewClient(cl), leader.New(cl)
+	defer cluster.Close()
+
+	var topics kadm.TopicDetails
+	err = cluster.AwaitLeader(ctx, func() (err error) { // this can go to the dead broker too
+		topics, err = admin.ListTopicsWithInternal(ctx, w.topic)
+		return err
+	})
+	switch err = cmp.Or(err, topics[w.topic].Err); {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
 		return found{}, fmt.Errorf("the cluster has no topic %q", w.topic)
 	case err != nil:
@@ -67,16 +80,32 @@ func (s *source) lookUp(ctx context.Context, w wanted) (found, error) {
 		return f, err
 	}
 
-	// This goes to the leaders, at the addresses that they advertise.
-	ends, err := admin.ListEndOffsets(ctx, w.topic)
-	for _, partition := range f.partitions {
-		end, ok := ends.Lookup(w.topic, partition)
-		if _, unreachable := errors.AsType[net.Error](firstShardError(err)); !ok && unreachable {
-			return f, fmt.Errorf("connecting to the leader of %s-%d at its advertised address: %w", w.topic, partition, firstShardError(err))
+	var failure error
+	var warning sync.Once
+	err = cluster.AwaitLeader(ctx, func() error {
+		if failure != nil {
+			warning.Do(func() {
+				s.log.printf("warning: waiting up to %v for a new leader: %v", leader.ElectionPatience, failure)
+			})
 		}
-		f.end = max(f.end, end.Offset)
+		f.end, failure = listEnds(ctx, admin, w.topic, f.partitions)
+		return failure
+	})
+	return f, err
+}
+
+// listEnds returns the highest end, from the leaders at their advertised addresses. It fails only
+// if one cannot be reached. Whatever reads the partitions explains other faults better.
+func listEnds(ctx context.Context, admin *kadm.Client, topic string, partitions []int32) (highest int64, err error) {
+	ends, err := admin.ListEndOffsets(ctx, topic)
+	for _, partition := range partitions {
+		end, ok := ends.Lookup(topic, partition)
+		if _, unreachable := errors.AsType[net.Error](firstShardError(err)); !ok && unreachable {
+			return 0, fmt.Errorf("connecting to the leader of %s-%d: %w", topic, partition, firstShardError(err))
+		}
+		highest = max(highest, end.Offset)
 	}
-	return f, ctx.Err()
+	return highest, ctx.Err()
 }
 
 func firstShardError(err error) error {

@@ -51,7 +51,7 @@ the topic as it is now, exactly once. There can be more shards than partitions.`
 
 func (p *planFlags) run(cmd *cobra.Command) error {
 	ctx, log := cmd.Context(), newConsole(cmd.ErrOrStderr())
-	src, err := p.open(ctx)
+	src, err := p.open(ctx, log)
 	if err != nil {
 		return err
 	}

@@ -101,14 +101,15 @@ type source struct {
 	store  storeurl.Opened
 	site   site.Site
 	reader remotereader.SegmentLister
+	log    *console
 
 	// connection is how a kgo.Client reaches the brokers.
 	connection []kgo.Opt
 }
 
 // open reads the files that the flags name. It makes no request.
-func (s *sourceFlags) open(ctx context.Context) (src *source, err error) {
-	src = &source{sourceFlags: s}
+func (s *sourceFlags) open(ctx context.Context, log *console) (src *source, err error) {
+	src = &source{sourceFlags: s, log: log}
 	keys, err := readKeys(s.keys)
 	if err != nil {
 		return nil, err

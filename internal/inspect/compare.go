@@ -64,7 +64,7 @@ func (t Topic) Compare(ctx context.Context, sampling Sampling) (Verdict, error) 
 		defer locator.Close()
 		locators = append(locators, locator)
 		group.Go(func() error {
-			v, _, err := locator.Refresh(groupCtx)
+			v, err := locator.AwaitView(groupCtx)
 			if err != nil {
 				return fmt.Errorf("asking the leader of %s-%d: %w", t.Name, index, err)
 			}

@@ -159,7 +159,7 @@ func (t Topic) views(ctx context.Context) ([]*leader.View, error) {
 	for i, index := range t.Partitions {
 		group.Go(func() (err error) {
 			key := leader.Key{Topic: t.Name, Partition: index}
-			if views[i], err = t.Cluster.View(ctx, key, nil); err != nil {
+			if views[i], err = t.Cluster.AwaitView(ctx, key); err != nil {
 				return fmt.Errorf("asking the leader of %s: %w", key, err)
 			}
 			return nil

@@ -65,7 +65,7 @@ func addStates(ctx context.Context, cluster *leader.Cluster, shelves map[remoter
 
 // replay calls fn with each value in one partition of the metadata topic.
 func replay(ctx context.Context, cluster *leader.Cluster, partition int32, fn func(value []byte) error) error {
-	v, err := cluster.View(ctx, leader.Key{Topic: segmeta.Topic, Partition: partition}, nil)
+	v, err := cluster.AwaitView(ctx, leader.Key{Topic: segmeta.Topic, Partition: partition})
 	if err != nil {
 		return err
 	}

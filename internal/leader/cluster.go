@@ -27,7 +27,7 @@ type Cluster struct {
 	stop   context.CancelFunc
 	wg     sync.WaitGroup
 
-	metadata batcher
+	metadata, pings batcher
 
 	mu      sync.Mutex // guards leaders
 	leaders map[int32]*batcher
@@ -38,6 +38,7 @@ func New(client *kgo.Client) *Cluster {
 	c := &Cluster{client: client, leaders: make(map[int32]*batcher)}
 	c.ctx, c.stop = context.WithCancel(client.Context())
 	c.metadata = batcher{round: c.findLeaders, wg: &c.wg}
+	c.pings = batcher{round: c.pingBrokers, wg: &c.wg}
 	return c
 }
 
