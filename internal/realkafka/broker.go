@@ -1,5 +1,5 @@
-// Package realkafka runs a one-node Apache Kafka cluster with tiered storage on
-// loopback, for tests.
+// Package realkafka runs Apache Kafka with tiered storage on loopback, for tests:
+// one node with [Start], or three with [StartCluster].
 //
 // KTIER_KAFKA_JARS names a folder that .ci/kafka-jars.sh has filled. Without
 // it tests skip, unless CI is "true", when they fail.
@@ -70,6 +70,7 @@ type Broker struct {
 	proc      *process
 	client    *kgo.Client
 	tlsConfig *tls.Config
+	replicas  int16 // of the topics that it creates
 }
 
 // Start runs a broker until the test ends. It returns once groups have a
@@ -77,7 +78,7 @@ type Broker struct {
 // for a corpus, knows its tiered segments.
 func Start(tb testing.TB, opts Options) *Broker {
 	tb.Helper()
-	b := &Broker{Version: opts.Version, TierDir: opts.TierDir}
+	b := &Broker{Version: opts.Version, TierDir: opts.TierDir, replicas: 1}
 	if b.Version == "" {
 		b.Version = V44
 		if opts.Corpus != nil {
@@ -114,6 +115,22 @@ func Start(tb testing.TB, opts Options) *Broker {
 	b.Pid = b.proc.cmd.Process.Pid
 	b.wait(tb, "start", b.proc.started)
 
+	b.connect(tb)
+	if opts.Corpus != nil {
+		b.wait(tb, "load its tier's metadata", func(ctx context.Context) error { return b.knowsTier(ctx, opts.Corpus) })
+		if opts.TierDir != "" {
+			b.OffsetsAfter(tb, opts.Corpus.Topics[0].Name, 1) // the slow first read of the tier
+		}
+	}
+	if b.UserAddr != "" {
+		b.createUser(tb)
+	}
+	return b
+}
+
+// connect creates the admin client, and waits until the cluster is ready for others.
+func (b *Broker) connect(tb testing.TB) {
+	tb.Helper()
 	// The short metadata age keeps Admin from answering out of the client's cache.
 	client, err := kgo.NewClient(append(b.Opts(), kgo.MetadataMinAge(10*time.Millisecond))...)
 	if err != nil {
@@ -128,16 +145,6 @@ func Start(tb testing.TB, opts Options) *Broker {
 		return err
 	})
 	b.wait(tb, "lead every partition", b.ledAll)
-	if opts.Corpus != nil {
-		b.wait(tb, "load its tier's metadata", func(ctx context.Context) error { return b.knowsTier(ctx, opts.Corpus) })
-		if opts.TierDir != "" {
-			b.OffsetsAfter(tb, opts.Corpus.Topics[0].Name, 1) // the slow first read of the tier
-		}
-	}
-	if b.UserAddr != "" {
-		b.createUser(tb)
-	}
-	return b
 }
 
 // Opts returns the options of a superuser's client.

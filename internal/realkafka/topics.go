@@ -32,6 +32,21 @@ func (b *Broker) CreateTieredTopic(tb testing.TB, name string, partitions, segme
 	b.create(tb, name, partitions, configs)
 }
 
+// SetLocalRetention sets a tiered topic's local.retention.bytes. With -2, its
+// segments stay on disk after they are tiered.
+func (b *Broker) SetLocalRetention(tb testing.TB, topic string, bytes int) {
+	tb.Helper()
+	change := []kadm.AlterConfig{{Name: "local.retention.bytes", Value: new(strconv.Itoa(bytes))}}
+	b.wait(tb, "set the local retention of "+topic, func(ctx context.Context) error {
+		altered, err := b.Admin().AlterTopicConfigs(ctx, change, topic)
+		if err != nil {
+			return err
+		}
+		result, err := altered.On(topic, nil)
+		return errors.Join(err, result.Err)
+	})
+}
+
 // CreateTopic creates a topic that is not tiered, and waits for its leaders.
 func (b *Broker) CreateTopic(tb testing.TB, name string, partitions int) {
 	tb.Helper()
@@ -40,7 +55,7 @@ func (b *Broker) CreateTopic(tb testing.TB, name string, partitions int) {
 
 func (b *Broker) create(tb testing.TB, name string, partitions int, configs map[string]*string) {
 	tb.Helper()
-	if _, err := b.Admin().CreateTopic(tb.Context(), int32(partitions), 1, configs, name); err != nil {
+	if _, err := b.Admin().CreateTopic(tb.Context(), int32(partitions), b.replicas, configs, name); err != nil {
 		tb.Fatalf("creating topic %s: %v", name, err)
 	}
 	b.wait(tb, "lead "+name, func(ctx context.Context) error { return b.led(ctx, name, partitions) })
