@@ -99,9 +99,9 @@ func (r *dropinRig) faultyReader() remotereader.RemoteStorageReader {
 
 // dropinChurn keeps two or three members running. It replaces one each time that
 // progress has grown by a fifth of total, until it reaches total. A member must
-// wait for its turn before it takes records, which holds the work back until each
+// call awaitWork before it takes records, which holds the work back until each
 // newcomer has been assigned partitions.
-func dropinChurn(r *dropinRig, total int, progress func() int, member func(ctx context.Context, assigned kgo.Opt, turn func())) {
+func dropinChurn(r *dropinRig, total int, progress func() int, member func(ctx context.Context, assigned kgo.Opt, awaitWork func())) {
 	var (
 		wg    sync.WaitGroup
 		stops []context.CancelFunc
@@ -152,7 +152,7 @@ func dropinChurnGroup(r *dropinRig, protocol, mode string, blocking bool) {
 	l := r.fill("in", 4, 30).ledger()
 	reader := r.faultyReader()
 	var fromStorage atomic.Int64
-	dropinChurn(r, r.want.Count(), l.count, func(ctx context.Context, assigned kgo.Opt, turn func()) {
+	dropinChurn(r, r.want.Count(), l.count, func(ctx context.Context, assigned kgo.Opt, awaitWork func()) {
 		opts := dropinGroup(dropinProtocols[protocol], dropinModes[mode], assigned, kgo.AutoCommitInterval(100*time.Millisecond))
 		if blocking {
 			opts = append(opts, kgo.BlockRebalanceOnPoll(), kgo.OnPartitionsRevoked(func(ctx context.Context, cl *kgo.Client, _ map[string][]int32) {
@@ -170,7 +170,7 @@ func dropinChurnGroup(r *dropinRig, protocol, mode string, blocking bool) {
 			return
 		}
 		defer cl.CloseAllowingRebalance()
-		for ; ctx.Err() == nil; turn() {
+		for ; ctx.Err() == nil; awaitWork() {
 			fetches := cl.PollRecords(ctx, 1+rand.IntN(3))
 			if err := fetches.Err(); err != nil && !errors.Is(err, context.Canceled) {
 				r.t.Error(err)

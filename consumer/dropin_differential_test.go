@@ -182,6 +182,9 @@ func (p *dropinPlayer) commit() string {
 	onDone := func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, _ *kmsg.OffsetCommitResponse, err error) { done <- err }
 	switch p.random.IntN(5) {
 	case 0:
+		if p.mode != "marks" && p.random.IntN(2) == 0 {
+			return fmt.Sprint("the embedded client's CommitUncommittedOffsets ", dropinEmbedded(p.cl).CommitUncommittedOffsets(ctx))
+		}
 		return fmt.Sprint("CommitUncommittedOffsets ", p.cl.CommitUncommittedOffsets(ctx))
 	case 1:
 		return fmt.Sprint("CommitMarkedOffsets ", p.cl.CommitMarkedOffsets(ctx))

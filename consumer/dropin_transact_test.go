@@ -51,12 +51,12 @@ func TestDropinExactlyOnceUnderChurn(t *testing.T) {
 			r.fill("in", 4, 30).must(r.Kafka().CreateTopic("out", 4, nil))
 			reader := r.faultyReader()
 			var copied, members atomic.Int64
-			dropinChurn(r, r.want.Count(), func() int { return int(copied.Load()) }, func(ctx context.Context, assigned kgo.Opt, turn func()) {
+			dropinChurn(r, r.want.Count(), func() int { return int(copied.Load()) }, func(ctx context.Context, assigned kgo.Opt, awaitWork func()) {
 				s := r.session(reader, fmt.Sprint(members.Add(1)), protocol, assigned)
 				defer s.Close()
 				for ctx.Err() == nil {
 					records := s.PollRecords(ctx, 1+rand.IntN(8)).Records()
-					if turn(); r.transact(s, rand.IntN(6) > 0, records...) {
+					if awaitWork(); r.transact(s, rand.IntN(6) > 0, records...) {
 						copied.Add(int64(len(records)))
 					}
 				}

@@ -100,7 +100,7 @@ func (f *failover) crashDuringBackfills(victim int32) {
 	}
 	source := ktier("consume", "--brokers", f.Seeds(victim), "--storage", "file://"+f.TierDir, "--layout", "kafka-local", "--topic", failoverTopic)
 	consume := source.with("--format", "json", "--until", "end")
-	group := f.groupAt(victim)
+	group, newGroup := f.groupAt(victim, "old"), f.groupAt(victim, "new")
 	member := source.with("--format", "json", "--group", group, "--trust-pipe").start(t)
 	member.read(head)
 
@@ -120,6 +120,7 @@ func (f *failover) crashDuringBackfills(victim int32) {
 	for _, level := range isolationLevels {
 		starters[level] = consume.with("--isolation", level).start(t)
 	}
+	starters["group"] = consume.with("--group", newGroup, "--trust-pipe", "--isolation", isolationLevels[false]).start(t)
 	for name, p := range starters {
 		polltest.Eventually(t, name+" has met the dead leader", func() bool { return strings.Contains(p.stderr.String(), "refused") })
 	}
@@ -139,6 +140,8 @@ func (f *failover) crashDuringBackfills(victim int32) {
 			t.Errorf("the %s backfill leant on the brokers: %+v", level, s)
 		}
 	}
+	polltest.Equal(t, asPrinted(f.want[false]), parse(starters["group"].wait().want(0)))
+	delete(starters, "group")
 	for _, p := range starters {
 		p.wait().want(0, "for a new leader")
 	}
@@ -209,11 +212,11 @@ func (f *failover) produce(ctx context.Context, id string, left *int, halfway fu
 }
 
 // groupAt returns the name of a group that a broker coordinates.
-func (f *failover) groupAt(id int32) (group string) {
+func (f *failover) groupAt(id int32, prefix string) (group string) {
 	n := 0
 	polltest.Eventually(f.t, fmt.Sprint("node ", id, " coordinates a group"), func() bool {
 		n++
-		group = fmt.Sprint("group-", n)
+		group = fmt.Sprint(prefix, n)
 		found := f.Admin().FindGroupCoordinators(f.t.Context(), group)[group]
 		return found.Err == nil && found.NodeID == id
 	})
