@@ -16,7 +16,7 @@ import (
 	"github.com/ktier/ktier/internal/embedded"
 )
 
-var commandFlag = flag.String("command", "", "a ktier command for BenchmarkMemory to run, instead of building one")
+var commandFlag = flag.String("command", "", "a ktier command to measure, instead of building one")
 
 // A memoryCase is a topic of repetitive records, and where it is read from.
 type memoryCase struct {
@@ -40,16 +40,13 @@ var memoryCases = []memoryCase{
 	{name: "tail-large", source: "tail", codec: kgo.CodecZstd, partitions: 8, batches: 16, batchMB: 32, budget: "64MiB"},
 	{name: "fallback-zstd", source: "fallback", codec: kgo.CodecZstd, partitions: 8, batches: 500, batchMB: 1, budget: "64MiB"},
 	{name: "storage-zstd", source: "storage", codec: kgo.CodecZstd, partitions: 200, batches: 20, batchMB: 1, budget: "256MiB"},
-	{name: "storage-large", source: "storage", codec: kgo.CodecZstd, partitions: 200, batches: 2, batchMB: 10, budget: "256MiB"},
+	{name: "storage-large", source: "storage", codec: kgo.CodecZstd, partitions: 200, batches: 2, batchMB: 32, budget: "256MiB"},
 }
 
 // BenchmarkMemory shows the command's resident memory on data that compresses
 // well, from the in-process cluster. Run it with -benchtime 1x.
 func BenchmarkMemory(b *testing.B) {
-	command := *commandFlag
-	if command == "" {
-		command = buildCommand(b)
-	}
+	command := buildCommand(b)
 	for _, c := range memoryCases {
 		b.Run(c.name, func(b *testing.B) {
 			cluster := c.load(b)
@@ -73,7 +70,11 @@ func BenchmarkMemory(b *testing.B) {
 	}
 }
 
+// buildCommand returns the path of the command to measure.
 func buildCommand(b *testing.B) string {
+	if *commandFlag != "" {
+		return *commandFlag
+	}
 	command := filepath.Join(b.TempDir(), "ktier")
 	if out, err := exec.Command("go", "build", "-o", command, "../../cmd/ktier").CombinedOutput(); err != nil {
 		b.Fatalf("%v\n%s", err, out)
