@@ -7,8 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/pipeline"
-	"github.com/ktier/ktier/internal/rawfetch"
+	"github.com/ktier/ktier/internal/franz/rawfetch"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 	"github.com/ktier/ktier/remotereader"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ktier/ktier/internal/pipeline"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
 // A backlog holds what a pump has fetched and not yet queued for a poll. Replies

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/ktier/ktier/internal/await"
-	"github.com/ktier/ktier/internal/locate"
-	"github.com/ktier/ktier/internal/pipeline"
 	"github.com/ktier/ktier/internal/recovery"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
 // This file checks that a start and an end give the window that the user asked

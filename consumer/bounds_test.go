@@ -13,10 +13,10 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/batchtest"
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/memstore"
-	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/testing/batchtest"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/memstore"
+	"github.com/ktier/ktier/internal/testing/polltest"
 	"github.com/ktier/ktier/remotereader"
 )
 

@@ -1,7 +1,7 @@
 package consumer
 
 import (
-	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/tier/leader"
 )
 
 // Checkpoint returns what polls have yet to return, as a plan of one shard in

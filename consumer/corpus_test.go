@@ -14,12 +14,12 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/corpus"
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/embedded/recorded"
-	"github.com/ktier/ktier/internal/polltest"
-	"github.com/ktier/ktier/internal/realkafka"
-	"github.com/ktier/ktier/internal/storeservers"
+	"github.com/ktier/ktier/internal/testing/corpus"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/embedded/recorded"
+	"github.com/ktier/ktier/internal/testing/polltest"
+	"github.com/ktier/ktier/internal/testing/realkafka"
+	"github.com/ktier/ktier/internal/testing/storeservers"
 	"github.com/ktier/ktier/remotereader"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/testing/embedded"
 )
 
 func TestPlanAndCheckWaitOnlyForAnElection(t *testing.T) {

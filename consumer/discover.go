@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/tier/leader"
 )
 
 // A discovery assigns partitions to a client that has no group.

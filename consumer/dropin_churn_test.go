@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/memstore"
-	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/testing/memstore"
+	"github.com/ktier/ktier/internal/testing/polltest"
 	"github.com/ktier/ktier/remotereader"
 )
 

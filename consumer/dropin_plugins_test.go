@@ -28,8 +28,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/polltest"
 )
 
 // A dropinLog is a buffer that loggers can share with the test.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/testing/polltest"
 )
 
 // These tests pin what ktier needs of franz-go and franz-go does not promise. One

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/testing/polltest"
 )
 
 type (

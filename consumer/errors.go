@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/locate"
-	"github.com/ktier/ktier/internal/pipeline"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 	"github.com/ktier/ktier/remotereader"
 )
 

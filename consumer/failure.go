@@ -10,10 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/leader"
-	"github.com/ktier/ktier/internal/locate"
-	"github.com/ktier/ktier/internal/pipeline"
 	"github.com/ktier/ktier/internal/recovery"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
 // unprovenFallbackRate limits fallback.Auto until storage has worked once. A

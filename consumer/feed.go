@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/await"
-	"github.com/ktier/ktier/internal/leader"
-	"github.com/ktier/ktier/internal/locate"
-	"github.com/ktier/ktier/internal/pipeline"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
 // idleAtEnd is how long a bounded partition waits on a silent broker before

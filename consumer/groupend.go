@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktier/ktier/internal/await"
-	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/tier/leader"
 )
 
 const (

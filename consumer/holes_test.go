@@ -13,11 +13,11 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/inspect"
-	"github.com/ktier/ktier/internal/memstore"
-	"github.com/ktier/ktier/internal/polltest"
-	"github.com/ktier/ktier/internal/upload"
+	"github.com/ktier/ktier/internal/survey"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/memstore"
+	"github.com/ktier/ktier/internal/testing/polltest"
+	"github.com/ktier/ktier/internal/testing/upload"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -122,9 +122,9 @@ func TestAnUnreadableSegmentWithNoBroker(t *testing.T) {
 			w.Errorf("the plan leaves offsets out: %+v", plan)
 		}
 
-		verdict, err := inspect.Topic{Name: worldTopic, Reader: w.reader()}.Scan(w.Context())
+		verdict, err := survey.Topic{Name: worldTopic, Reader: w.reader()}.Scan(w.Context())
 		if w.must(err); verdict.OK || verdict.Segments < 2 ||
-			slices.ContainsFunc(verdict.Faults, func(f inspect.Finding) bool { return f.Offset != harmed.StartOffset }) {
+			slices.ContainsFunc(verdict.Faults, func(f survey.Finding) bool { return f.Offset != harmed.StartOffset }) {
 			w.Errorf("verify gave %+v", verdict)
 		}
 	})

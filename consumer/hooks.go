@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/leader"
-	"github.com/ktier/ktier/internal/rawfetch"
+	"github.com/ktier/ktier/internal/franz/rawfetch"
+	"github.com/ktier/ktier/internal/tier/leader"
 )
 
 // storageNode stands for the bucket in kgo.HookFetchBatchRead.

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/await"
-	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/tier/locate"
 )
 
 // This file mirrors poll positions into the embedded client, which never fetches

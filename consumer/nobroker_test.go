@@ -9,12 +9,12 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/corpus"
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/memstore"
-	"github.com/ktier/ktier/internal/polltest"
-	"github.com/ktier/ktier/internal/segmeta"
-	"github.com/ktier/ktier/internal/upload"
+	"github.com/ktier/ktier/internal/testing/corpus"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/memstore"
+	"github.com/ktier/ktier/internal/testing/polltest"
+	"github.com/ktier/ktier/internal/testing/upload"
+	"github.com/ktier/ktier/internal/wire/segmeta"
 	"github.com/ktier/ktier/remotereader"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/memstore"
+	"github.com/ktier/ktier/internal/testing/memstore"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/aiven"
 )

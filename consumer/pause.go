@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ktier/ktier/internal/await"
-	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/tier/leader"
 )
 
 const (

@@ -3,7 +3,7 @@ package consumer
 import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/tier/leader"
 )
 
 // offsets is kgo's shape for a position in each partition.

@@ -11,9 +11,9 @@ import (
 
 	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/layouts"
-	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/internal/storeerr"
+	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/remotereader"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/remotereader"
 )
 

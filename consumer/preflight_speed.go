@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktier/ktier/internal/iostats"
-	"github.com/ktier/ktier/internal/locate"
-	"github.com/ktier/ktier/internal/pipeline"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 	"github.com/ktier/ktier/remotereader"
 )
 

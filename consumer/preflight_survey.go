@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
 )

@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/upload"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/upload"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/aiven"
 	"github.com/ktier/ktier/remotereader/kafkalocal"

@@ -10,9 +10,9 @@ import (
 
 	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/await"
-	"github.com/ktier/ktier/internal/locate"
-	"github.com/ktier/ktier/internal/pipeline"
 	"github.com/ktier/ktier/internal/recovery"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
 // segmentProbesPerSecond bounds the probes of single segments over a whole

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/memstore"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/memstore"
 	"github.com/ktier/ktier/remotereader"
 )
 

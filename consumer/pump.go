@@ -13,9 +13,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/await"
-	"github.com/ktier/ktier/internal/leader"
-	"github.com/ktier/ktier/internal/locate"
-	"github.com/ktier/ktier/internal/rawfetch"
+	"github.com/ktier/ktier/internal/franz/rawfetch"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/remotereader"
 )
 

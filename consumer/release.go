@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/pipeline"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
 // A loan counts the holders of a chunk's memory: the queue, and each poll that

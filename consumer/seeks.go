@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/tier/leader"
 )
 
 // This file follows seeks in a group, which the user can also make on the

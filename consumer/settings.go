@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
 
-	"github.com/ktier/ktier/internal/rawfetch"
+	"github.com/ktier/ktier/internal/franz/rawfetch"
 	"github.com/ktier/ktier/recordbatch"
 )
 

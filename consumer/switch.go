@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/tier/leader"
 )
 
 // A Source is where a partition's records come from. It is empty before the first.

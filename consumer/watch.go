@@ -11,9 +11,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/await"
-	"github.com/ktier/ktier/internal/leader"
-	"github.com/ktier/ktier/internal/locate"
 	"github.com/ktier/ktier/internal/recovery"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/remotereader"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/pierrec/lz4/v4"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/batchtest"
 	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/testing/batchtest"
 )
 
 type stream struct {

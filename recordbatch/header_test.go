@@ -5,7 +5,7 @@ import (
 	"io"
 	"testing"
 
-	"github.com/ktier/ktier/internal/batchtest"
+	"github.com/ktier/ktier/internal/testing/batchtest"
 	"github.com/ktier/ktier/recordbatch"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/batchtest"
 	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/testing/batchtest"
 )
 
 func TestAFullSlabTellsTheExactSize(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ktier/ktier/internal/batchtest"
+	"github.com/ktier/ktier/internal/testing/batchtest"
 	"github.com/ktier/ktier/recordbatch"
 )
 

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/ktier/ktier/internal/iostats"
-	"github.com/ktier/ktier/internal/memstore"
+	"github.com/ktier/ktier/internal/testing/memstore"
 	"github.com/ktier/ktier/remotereader"
 )
 

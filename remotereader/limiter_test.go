@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/ktier/ktier/internal/memstore"
+	"github.com/ktier/ktier/internal/testing/memstore"
 	"github.com/ktier/ktier/remotereader"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ktier/ktier/internal/memstore"
+	"github.com/ktier/ktier/internal/testing/memstore"
 	"github.com/ktier/ktier/remotereader"
 )
 

@@ -11,12 +11,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/corpus"
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/embedded/recorded"
-	"github.com/ktier/ktier/internal/polltest"
-	"github.com/ktier/ktier/internal/realkafka"
-	"github.com/ktier/ktier/internal/storeservers"
+	"github.com/ktier/ktier/internal/testing/corpus"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/embedded/recorded"
+	"github.com/ktier/ktier/internal/testing/polltest"
+	"github.com/ktier/ktier/internal/testing/realkafka"
+	"github.com/ktier/ktier/internal/testing/storeservers"
 )
 
 var isolations = map[bool]string{false: "read_uncommitted", true: "read_committed"}

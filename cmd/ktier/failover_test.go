@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/polltest"
-	"github.com/ktier/ktier/internal/realkafka"
+	"github.com/ktier/ktier/internal/testing/polltest"
+	"github.com/ktier/ktier/internal/testing/realkafka"
 	"github.com/ktier/ktier/remotereader/file"
 	"github.com/ktier/ktier/remotereader/kafkalocal"
 )

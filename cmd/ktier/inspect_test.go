@@ -18,13 +18,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/corpus"
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/embedded/recorded"
-	"github.com/ktier/ktier/internal/inspect"
-	"github.com/ktier/ktier/internal/realkafka"
-	"github.com/ktier/ktier/internal/segmeta"
-	"github.com/ktier/ktier/internal/upload"
+	"github.com/ktier/ktier/internal/survey"
+	"github.com/ktier/ktier/internal/testing/corpus"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/embedded/recorded"
+	"github.com/ktier/ktier/internal/testing/realkafka"
+	"github.com/ktier/ktier/internal/testing/upload"
+	"github.com/ktier/ktier/internal/wire/segmeta"
 )
 
 func reportOf[T any](r result) (report T) {
@@ -80,13 +80,13 @@ func TestInspectCorpus(t *testing.T) {
 							t.Errorf("check of %+v: %+v", p, report)
 						}
 					}
-					listed := reportOf[inspect.Inventory](live.as("segments").run(t).want(0))
+					listed := reportOf[survey.Inventory](live.as("segments").run(t).want(0))
 					wantNoTieredFetch(t, cluster)
 					wantMarks(t, topic.Name, listed, "finished")
-					wantMarks(t, topic.Name, reportOf[inspect.Inventory](alone.as("segments").run(t).want(0)), "complete")
+					wantMarks(t, topic.Name, reportOf[survey.Inventory](alone.as("segments").run(t).want(0)), "complete")
 
-					compared := reportOf[inspect.Verdict](live.as("verify").with("--isolation", "read_committed").run(t).want(0))
-					scanned := reportOf[inspect.Verdict](alone.as("verify").run(t).want(0))
+					compared := reportOf[survey.Verdict](live.as("verify").with("--isolation", "read_committed").run(t).want(0))
+					scanned := reportOf[survey.Verdict](alone.as("verify").run(t).want(0))
 					if compared.Records == 0 || scanned.Segments == 0 || topic.Name == "unclean" && len(scanned.Orphans) == 0 {
 						t.Errorf("compared %+v, and scanned %+v", compared, scanned)
 					}
@@ -104,7 +104,7 @@ func TestInspectCorpus(t *testing.T) {
 	}
 }
 
-func wantMarks(t *testing.T, topic string, inventory inspect.Inventory, state string) {
+func wantMarks(t *testing.T, topic string, inventory survey.Inventory, state string) {
 	t.Helper()
 	ids, stored := make(map[string]bool), make(map[string]bool)
 	var dead, other, inState bool
@@ -249,7 +249,7 @@ func TestInspectFindsDamage(t *testing.T) {
 	log[len(log)-5] ^= 1
 	w.Store().Put(key, log)
 	w.Store().Put(p.Segments()[4].Keys[2], []byte("{}"))
-	verdict := reportOf[inspect.Verdict](w.noBroker().as("verify").run(t).want(1, "events-0 at offset 100"))
+	verdict := reportOf[survey.Verdict](w.noBroker().as("verify").run(t).want(1, "events-0 at offset 100"))
 	var got []string
 	for _, f := range slices.Concat(verdict.Faults, verdict.Orphans) {
 		got = append(got, fmt.Sprint(f.Kind, " ", f.Offset))
@@ -299,7 +299,7 @@ func TestVerifyKeepsUnderItsCap(t *testing.T) {
 	verify := w.check().as("verify").with("--format", "json")
 	verify.with("--broker-bytes", "5000").run(t).want(1, "nothing was compared") // a batch is 10 kB
 	for _, limit := range []int64{25_000, 400_000} {
-		verdict := reportOf[inspect.Verdict](verify.with("--broker-bytes", fmt.Sprint(limit)).run(t).want(0))
+		verdict := reportOf[survey.Verdict](verify.with("--broker-bytes", fmt.Sprint(limit)).run(t).want(0))
 		if got := served.Swap(0); got > limit || got < limit/2 || got != verdict.BrokerBytes {
 			t.Errorf("the brokers served %d bytes under a cap of %d: %+v", got, limit, verdict)
 		}

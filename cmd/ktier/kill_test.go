@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/polltest"
-	"github.com/ktier/ktier/internal/realkafka"
+	"github.com/ktier/ktier/internal/testing/polltest"
+	"github.com/ktier/ktier/internal/testing/realkafka"
 )
 
 const killPartitions, killRecords = 6, 5000

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ktier/ktier/internal/corpus"
-	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/testing/corpus"
+	"github.com/ktier/ktier/internal/testing/polltest"
 )
 
 // binary is the built command, which every test here runs as a user would.

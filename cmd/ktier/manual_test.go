@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/polltest"
 )
 
 var (

@@ -6,7 +6,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/testing/embedded"
 )
 
 func TestCheckSaysThatThereIsNoBucket(t *testing.T) {

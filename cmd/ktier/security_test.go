@@ -15,8 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/realkafka"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/realkafka"
 )
 
 // selfSigned returns a configuration of mutual TLS that serves both ends.

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/testing/embedded"
 )
 
 func TestCheckpointIsSavedOnTheDiskThatFilled(t *testing.T) {

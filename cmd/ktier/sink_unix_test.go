@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/polltest"
 )
 
 // ledgers are the two ways to keep progress.

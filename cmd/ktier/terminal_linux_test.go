@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/polltest"
 )
 
 func TestBarShowsOnATerminal(t *testing.T) {

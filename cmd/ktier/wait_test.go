@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/testing/embedded"
 )
 
 func TestStorageOutageWithFallbackOff(t *testing.T) {

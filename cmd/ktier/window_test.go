@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/batchtest"
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/testing/batchtest"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/polltest"
 )
 
 func TestStartBeforeATrimmedLog(t *testing.T) {

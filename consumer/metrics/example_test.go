@@ -13,8 +13,8 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/consumer/metrics"
-	"github.com/ktier/ktier/internal/demo"
-	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/testing/demo"
+	"github.com/ktier/ktier/internal/testing/embedded"
 )
 
 func ExampleRegister() {

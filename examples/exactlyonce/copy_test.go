@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/embedded"
-	"github.com/ktier/ktier/internal/polltest"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/polltest"
 )
 
 // A copyRig is an embedded cluster with records in "in", and an empty "out".

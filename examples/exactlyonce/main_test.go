@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ktier/ktier/internal/polltest"
-	"github.com/ktier/ktier/internal/realkafka"
+	"github.com/ktier/ktier/internal/testing/polltest"
+	"github.com/ktier/ktier/internal/testing/realkafka"
 )
 
 const partitions, records = 6, 9000

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ktier/ktier/internal/polltest"
-	"github.com/ktier/ktier/internal/realkafka"
+	"github.com/ktier/ktier/internal/testing/polltest"
+	"github.com/ktier/ktier/internal/testing/realkafka"
 )
 
 const partitions, records = 4, 4000

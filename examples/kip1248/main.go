@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/demo"
-	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/testing/demo"
+	"github.com/ktier/ktier/internal/testing/embedded"
 )
 
 func main() {

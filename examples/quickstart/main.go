@@ -14,8 +14,8 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/demo"
-	"github.com/ktier/ktier/internal/embedded"
+	"github.com/ktier/ktier/internal/testing/demo"
+	"github.com/ktier/ktier/internal/testing/embedded"
 	"github.com/ktier/ktier/remotereader/aiven"
 	"github.com/ktier/ktier/remotereader/s3"
 )

@@ -14,7 +14,7 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/layouts"
-	"github.com/ktier/ktier/internal/locate"
+	"github.com/ktier/ktier/internal/tier/locate"
 )
 
 type checkFlags struct {

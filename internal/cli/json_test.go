@@ -11,8 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/batchtest"
-	"github.com/ktier/ktier/internal/corpus"
+	"github.com/ktier/ktier/internal/testing/batchtest"
+	"github.com/ktier/ktier/internal/testing/corpus"
 )
 
 func TestJSONLine(t *testing.T) {

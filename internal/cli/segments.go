@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/inspect"
-	"github.com/ktier/ktier/internal/leader"
+	"github.com/ktier/ktier/internal/survey"
+	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -45,7 +45,7 @@ transforms and states. Dead branches, and other topics of the same name, are mar
 		for _, hole := range inventory.Holes {
 			log.notify("holes", fmt.Sprintf("warning: %s-%d: %s", topic.Name, hole.Partition, hole.Detail))
 		}
-		if !slices.ContainsFunc(inventory.Segments, func(s inspect.Segment) bool { return s.Objects != inspect.Absent }) {
+		if !slices.ContainsFunc(inventory.Segments, func(s survey.Segment) bool { return s.Objects != survey.Absent }) {
 			log.printf("warning: %s", cmp.Or(src.findTopic(cmd.Context()), "the bucket has no segment of the topic"))
 		}
 		log.drain(0)
@@ -55,8 +55,8 @@ transforms and states. Dead branches, and other topics of the same name, are mar
 }
 
 // inspected returns the topic that the flags name. The caller calls done.
-func (s *source) inspected(ctx context.Context) (t inspect.Topic, done func(), err error) {
-	t = inspect.Topic{Name: s.topic, ID: s.topicID, Partitions: s.partitions, Reader: s.reader}
+func (s *source) inspected(ctx context.Context) (t survey.Topic, done func(), err error) {
+	t = survey.Topic{Name: s.topic, ID: s.topicID, Partitions: s.partitions, Reader: s.reader}
 	if s.noBroker {
 		return t, func() {}, s.requireStored(ctx)
 	}
@@ -95,9 +95,9 @@ func (s *source) requireStored(ctx context.Context) error {
 	return err
 }
 
-func writeSegments(w io.Writer, inventory inspect.Inventory) {
+func writeSegments(w io.Writer, inventory survey.Inventory) {
 	fmt.Fprintln(w, "PARTITION\tOFFSETS\tLATEST TIME\tSIZE\tEPOCHS\tTRANSFORMS\tSTATE\tSEGMENT\tNOTE")
-	several := slices.ContainsFunc(inventory.Segments, func(s inspect.Segment) bool { return s.TopicID != inventory.Segments[0].TopicID })
+	several := slices.ContainsFunc(inventory.Segments, func(s survey.Segment) bool { return s.TopicID != inventory.Segments[0].TopicID })
 	for _, s := range inventory.Segments {
 		offsets, latest, bytes := fmt.Sprintf("%d-?", s.StartOffset), "-", "-"
 		if s.EndOffset >= 0 {
@@ -121,7 +121,7 @@ func writeSegments(w io.Writer, inventory inspect.Inventory) {
 	}
 }
 
-func segmentNote(s inspect.Segment, severalIDs bool) string {
+func segmentNote(s survey.Segment, severalIDs bool) string {
 	var notes []string
 	if s.OtherTopic {
 		notes = append(notes, "other topic ID "+s.TopicID.String())
@@ -131,7 +131,7 @@ func segmentNote(s inspect.Segment, severalIDs bool) string {
 	if s.DeadFrom != nil {
 		notes = append(notes, fmt.Sprintf("dead branch from %d", *s.DeadFrom))
 	}
-	if s.Objects != s.State && s.Objects != inspect.Complete {
+	if s.Objects != s.State && s.Objects != survey.Complete {
 		notes = append(notes, "objects "+s.Objects)
 	}
 	return cmp.Or(strings.Join(notes, "; "), "-")

@@ -14,9 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/internal/cli/storeurl"
 	"github.com/ktier/ktier/internal/layouts"
 	"github.com/ktier/ktier/internal/site"
-	"github.com/ktier/ktier/internal/storeurl"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/file"
 )

@@ -7,13 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ktier/ktier/internal/inspect"
+	"github.com/ktier/ktier/internal/survey"
 	"github.com/ktier/ktier/internal/units"
 )
 
 type verifyFlags struct {
 	reportFlags
-	sampling inspect.Sampling
+	sampling survey.Sampling
 }
 
 func verifyCommand() *cobra.Command {
@@ -48,7 +48,7 @@ func (v *verifyFlags) run(cmd *cobra.Command, src *source) error {
 		return err
 	}
 	defer done()
-	var verdict inspect.Verdict
+	var verdict survey.Verdict
 	if v.sampling.Committed = v.isolation == "read_committed"; v.noBroker {
 		verdict, err = topic.Scan(ctx)
 	} else {
@@ -75,7 +75,7 @@ func (v *verifyFlags) run(cmd *cobra.Command, src *source) error {
 	return err
 }
 
-func (v *verifyFlags) write(w io.Writer, verdict inspect.Verdict) {
+func (v *verifyFlags) write(w io.Writer, verdict survey.Verdict) {
 	if len(verdict.Faults)+len(verdict.Orphans) > 0 {
 		fmt.Fprintln(w, "FINDING\tPARTITION\tOFFSET\tDETAIL")
 	}

@@ -17,8 +17,8 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/ktier/ktier/internal/layout/objectname"
 	"github.com/ktier/ktier/internal/logdata"
-	"github.com/ktier/ktier/internal/objectname"
 	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"

@@ -14,10 +14,10 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/ktier/ktier/internal/layouttest"
-	"github.com/ktier/ktier/internal/memstore"
+	"github.com/ktier/ktier/internal/testing/layouttest"
+	"github.com/ktier/ktier/internal/testing/memstore"
+	"github.com/ktier/ktier/internal/testing/upload"
 	"github.com/ktier/ktier/internal/transforms"
-	"github.com/ktier/ktier/internal/upload"
 	"github.com/ktier/ktier/remotereader"
 )
 

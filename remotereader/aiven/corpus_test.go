@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ktier/ktier/internal/corpus"
-	"github.com/ktier/ktier/internal/layouttest"
-	"github.com/ktier/ktier/internal/upload"
+	"github.com/ktier/ktier/internal/testing/corpus"
+	"github.com/ktier/ktier/internal/testing/layouttest"
+	"github.com/ktier/ktier/internal/testing/upload"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )

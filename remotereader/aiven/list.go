@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/ktier/ktier/internal/listing"
-	"github.com/ktier/ktier/internal/objectname"
+	"github.com/ktier/ktier/internal/layout/listing"
+	"github.com/ktier/ktier/internal/layout/objectname"
 	"github.com/ktier/ktier/remotereader"
 )
 

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ktier/ktier/internal/objectname"
+	"github.com/ktier/ktier/internal/layout/objectname"
 	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
 )

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ktier/ktier/internal/corpus"
-	"github.com/ktier/ktier/internal/layouttest"
+	"github.com/ktier/ktier/internal/testing/corpus"
+	"github.com/ktier/ktier/internal/testing/layouttest"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/file"
 )

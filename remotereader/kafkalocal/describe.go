@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ktier/ktier/internal/layout/objectname"
+	"github.com/ktier/ktier/internal/layout/plainlayout"
 	"github.com/ktier/ktier/internal/logdata"
-	"github.com/ktier/ktier/internal/objectname"
-	"github.com/ktier/ktier/internal/plainlayout"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )

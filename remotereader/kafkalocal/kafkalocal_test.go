@@ -10,11 +10,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ktier/ktier/internal/corpus"
-	"github.com/ktier/ktier/internal/layouttest"
-	"github.com/ktier/ktier/internal/memstore"
-	"github.com/ktier/ktier/internal/objectname"
-	"github.com/ktier/ktier/internal/upload"
+	"github.com/ktier/ktier/internal/layout/objectname"
+	"github.com/ktier/ktier/internal/testing/corpus"
+	"github.com/ktier/ktier/internal/testing/layouttest"
+	"github.com/ktier/ktier/internal/testing/memstore"
+	"github.com/ktier/ktier/internal/testing/upload"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/file"
 )

@@ -20,9 +20,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ktier/ktier/internal/listing"
-	"github.com/ktier/ktier/internal/objectname"
-	"github.com/ktier/ktier/internal/plainlayout"
+	"github.com/ktier/ktier/internal/layout/listing"
+	"github.com/ktier/ktier/internal/layout/objectname"
+	"github.com/ktier/ktier/internal/layout/plainlayout"
 	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/remotereader"
 )

@@ -1,0 +1,234 @@
+package survey
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ktier/ktier/internal/franz/rawfetch"
+	"github.com/ktier/ktier/internal/layout/logreader"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
+	"github.com/ktier/ktier/recordbatch"
+)
+
+const (
+	// largestSample bounds the memory of one sample, apart from its first batch.
+	largestSample = 8 << 20
+
+	// markerFetch is the most that the pipeline gets from a broker when it looks
+	// for a transaction's fate: Kafka's default max.message.bytes.
+	markerFetch = 1<<20 + 12
+)
+
+var errOverCap = errors.New("it would pass the cap on broker bytes")
+
+// Sampling says how much Compare reads.
+type Sampling struct {
+	Samples     int // over all partitions, of which each gets at least one
+	BrokerBytes int64
+	Committed   bool
+}
+
+type comparison struct {
+	Topic
+	Sampling
+	verdict Verdict
+	engine  *pipeline.Engine
+	left    atomic.Int64 // of BrokerBytes
+}
+
+// Compare reads samples of the tier from the bucket and from the leaders, and
+// stops at the first difference.
+func (t Topic) Compare(ctx context.Context, sampling Sampling) (Verdict, error) {
+	finder, err := locate.New(locate.Config{Cluster: t.Cluster, Reader: t.Reader, Committed: sampling.Committed, NoKIP1248: true})
+	if err != nil {
+		return Verdict{}, err
+	}
+	c := &comparison{
+		Topic: t, Sampling: sampling, verdict: Verdict{Faults: []Finding{}, Orphans: []Finding{}, Notes: []string{}},
+		engine: pipeline.New(pipeline.Config{Reader: t.Reader, Memory: 64 << 20, Committed: sampling.Committed}),
+	}
+	c.left.Store(sampling.BrokerBytes)
+	var locators []*locate.Partition
+	group, groupCtx := errgroup.WithContext(ctx)
+	for _, index := range t.Partitions {
+		locator := finder.Track(leader.Key{Topic: t.Name, Partition: index})
+		defer locator.Close()
+		locators = append(locators, locator)
+		group.Go(func() error {
+			v, err := locator.AwaitView(groupCtx)
+			if err != nil {
+				return fmt.Errorf("asking the leader of %s-%d: %w", t.Name, index, err)
+			}
+			// Done together, these share one reading of the metadata topic. A
+			// failure is met again below.
+			_, _ = locator.Locate(groupCtx, v.LogStart)
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return Verdict{}, err
+	}
+	if err := c.run(ctx, locators); err != nil {
+		return Verdict{}, err
+	}
+	c.verdict.BrokerBytes = sampling.BrokerBytes - c.left.Load()
+	c.verdict.OK = len(c.verdict.Faults) == 0 && c.verdict.Samples > 0
+	return c.verdict, nil
+}
+
+func (c *comparison) run(ctx context.Context, locators []*locate.Partition) error {
+	each, skipped := int64(max(c.Samples/len(locators), 1)), 0
+	for n, locator := range locators {
+		v := locator.View()
+		next, end := max(v.LogStart, v.BrokerStart), v.End(c.Committed)
+		if v.LocalStart > next {
+			end = min(end, v.LocalStart) // all below it is sure to be tiered
+		}
+		for i, start := int64(0), next; i < each; i++ {
+			from := max(next, start+(end-start)/each*i)
+			until, err := c.sample(ctx, locator, from, c.left.Load()/(int64(len(locators)-n)*each-i))
+			kind := faultKind(err)
+			switch {
+			case errors.Is(err, locate.ErrNotTiered) && kind == "":
+				i = each
+			case errors.Is(err, errOverCap):
+				skipped++
+			case kind != "":
+				c.fault(v, kind, from, err.Error())
+			case err != nil:
+				return fmt.Errorf("%s at offset %d: %w", v.Partition, from, err)
+			}
+			if next = max(next, until); len(c.verdict.Faults) > 0 {
+				return nil
+			}
+		}
+	}
+	if skipped > 0 {
+		c.verdict.Notes = append(c.verdict.Notes, fmt.Sprintf("%d samples were left out to keep under the cap on broker bytes", skipped))
+	}
+	return nil
+}
+
+func (c *comparison) fault(v *leader.View, kind string, offset int64, detail string) {
+	c.verdict.Faults = append(c.verdict.Faults, Finding{kind, v.Partition.TopicID, v.Partition.Index, offset, detail})
+}
+
+// sample compares what one fetch of about share bytes returns, and says where that
+// ended. A consuming client would not do: it fetches ahead of its polls.
+func (c *comparison) sample(ctx context.Context, locator *locate.Partition, from, share int64) (until int64, err error) {
+	loc, err := locator.Locate(ctx, from)
+	if err != nil {
+		return 0, err
+	}
+	// A broker sends the first batch whole, whatever the limit.
+	first, err := c.firstBatch(ctx, loc)
+	switch {
+	case err != nil:
+		return 0, err
+	case first.Size == 0 || first.BaseOffset >= loc.Until: // compaction left nothing here
+		return loc.Until, nil
+	case int64(first.Size) > c.left.Load():
+		return 0, errOverCap
+	}
+	v := locator.View()
+	limit := max(min(share, largestSample), int64(first.Size))
+	reply, err := c.Cluster.Fetch(ctx, v, leader.Fetch{Offset: from, MaxBytes: int32(min(limit, math.MaxInt32)), Committed: c.Committed})
+	if err != nil {
+		return 0, fmt.Errorf("fetching from the broker: %w", err)
+	}
+	c.left.Add(-int64(len(reply.RecordBatches)))
+	want, until, err := c.decodeReply(v, rawfetch.ReplyOf(reply), from)
+	if err != nil {
+		return 0, fmt.Errorf("decoding the broker's reply: %w", err)
+	}
+	if until <= from {
+		c.verdict.Notes = append(c.verdict.Notes, fmt.Sprintf("the broker returned nothing for %s at offset %d, as it does when it throttles", v.Partition, from))
+		return from, nil
+	}
+	// A broker can run on into a segment's dead branch.
+	until = min(until, loc.Until)
+	for len(want) > 0 && want[len(want)-1].Offset >= until {
+		want = want[:len(want)-1]
+	}
+
+	var got []*kgo.Record
+	err = c.engine.Read(ctx, cappedSource{locator, &c.left}, from, until, func(chunk *pipeline.Chunk) {
+		got = append(got, chunk.Records...)
+		chunk.Consumed()
+	})
+	if err != nil {
+		return until, err
+	}
+	if offset, detail := firstDifference(want, got); detail != "" {
+		c.fault(v, "difference", offset, detail)
+	}
+	c.verdict.Samples, c.verdict.Records = c.verdict.Samples+1, c.verdict.Records+len(want)
+	return until, nil
+}
+
+// decodeReply returns the data records of a broker's reply, and the offset after them.
+func (c *comparison) decodeReply(v *leader.View, reply rawfetch.Reply, from int64) (records []*kgo.Record, until int64, err error) {
+	decoder := c.engine.NewFetchDecoder(c.Name, v.Partition.Index, from, leader.Unbounded)
+	for decoder.Add(reply); decoder.Stored() > 0; {
+		fetched := decoder.Decode(decoder.Plan(largestSample))
+		records, until, err = append(records, fetched.Records...), max(until, fetched.Next), fetched.Err
+	}
+	return slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Attrs.IsControl() }), until, err
+}
+
+// firstBatch returns the header of the first batch that reaches loc.From, or a zero one.
+func (c *comparison) firstBatch(ctx context.Context, loc locate.Location) (recordbatch.Header, error) {
+	log, err := logreader.Open(ctx, c.Reader, loc.Segment, loc.From, 64<<10)
+	if err != nil {
+		return recordbatch.Header{}, err
+	}
+	for log.More() {
+		h, _, err := log.Next(ctx)
+		if err != nil {
+			return h, log.Wrap(log.Position(), err)
+		}
+		if h.LastOffset >= loc.From {
+			return h, nil
+		}
+	}
+	return recordbatch.Header{}, nil
+}
+
+// A cappedSource counts the pipeline's own fetches against the cap.
+type cappedSource struct {
+	*locate.Partition
+	left *atomic.Int64
+}
+
+func (s cappedSource) reserve() error {
+	if s.left.Add(-markerFetch) < 0 {
+		s.left.Add(markerFetch)
+		return errOverCap
+	}
+	return nil
+}
+
+func (s cappedSource) AbortedAcross(ctx context.Context, offset int64) ([]recordbatch.AbortedTxn, bool, error) {
+	if err := s.reserve(); err != nil {
+		return nil, false, err
+	}
+	return s.Partition.AbortedAcross(ctx, offset)
+}
+
+func (s cappedSource) ReadLocal(ctx context.Context, offset int64) ([]byte, error) {
+	if err := s.reserve(); err != nil {
+		return nil, err
+	}
+	batches, err := s.Partition.ReadLocal(ctx, offset)
+	s.left.Add(markerFetch - int64(len(batches)))
+	return batches, err
+}

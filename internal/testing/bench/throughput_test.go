@@ -1,0 +1,251 @@
+//go:build linux
+
+package bench
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/pem"
+	"flag"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/ktier/ktier/internal/testing/realkafka"
+	"github.com/ktier/ktier/internal/testing/upload"
+)
+
+var (
+	sizeFlag    = flag.String("size", "4GiB", "bytes of records in each workload")
+	runsFlag    = flag.Int("runs", 5, "runs of each reader, of which the median counts")
+	readersFlag = flag.String("readers", "", "a regular expression for the readers to run")
+	profileFlag = flag.String("profiles", "", "a folder for the command's CPU profiles")
+)
+
+// idleFor is how long the broker is watched at rest, before each round of readers.
+const idleFor = 3 * time.Second
+
+// The readers that others are compared with.
+const (
+	rawDownload = "raw download"
+	broker1     = "broker, 1 MiB fetches"
+	broker8     = "broker, 8 MiB fetches"
+	ktier       = "ktier"
+	library     = "ktier library, no reuse"
+)
+
+// A rig is real Kafka, with its tier behind the simulated store.
+type rig struct {
+	size    int64
+	broker  *realkafka.Broker
+	store   *store
+	command string
+	report  report
+}
+
+// BenchmarkBackfill prints its own table; run it with -benchtime 1x.
+func BenchmarkBackfill(b *testing.B) {
+	size, err := humanize.ParseBytes(*sizeFlag)
+	must(b, err)
+	r := &rig{size: int64(size), command: buildCommand(b)}
+	r.broker = realkafka.Start(b, realkafka.Options{Benchmark: true, Properties: map[string]string{
+		// Between these tasks' runs, the broker is idle even with 1,000 partitions.
+		"remote.log.manager.task.interval.ms": "15000", "log.retention.check.interval.ms": "15000",
+		"log.message.timestamp.after.max.ms": "9223372036854775807",
+	}})
+	r.store = startStore(b, r.broker.TierDir)
+	defer r.report.print()
+
+	b.Run("1KiB", func(b *testing.B) {
+		w := r.load(b, workload{topic: "1KiB", partitions: 1, recordBytes: 1024})
+		slowTail := r.ktier(w, "kafka-local", r.store.s3URL(""))
+		slowTail.slowTail = true
+		r.compare(b, w, append(r.usual(b, w), named{library, r.role(b, w, role{Name: "library"})},
+			named{"ktier, 1% of responses 2 s late", slowTail},
+			named{"ktier, GCS", r.ktier(w, "kafka-local", r.store.gcsURL())},
+			named{"ktier, Azure", r.ktier(w, "kafka-local", r.store.azureURL())})...)
+		r.firstRecords(b, w)
+		r.variants(b, w)
+	})
+	b.Run("16x1KiB", func(b *testing.B) {
+		w := r.load(b, workload{topic: "16x1KiB", partitions: 16, recordBytes: 1024})
+		r.compare(b, w, r.usual(b, w)...)
+	})
+	b.Run("100B-lz4", func(b *testing.B) {
+		w := r.load(b, workload{topic: "100B-lz4", partitions: 1, recordBytes: 100, lz4: true})
+		r.compare(b, w, append(r.usual(b, w), named{library, r.role(b, w, role{Name: "library"})})...)
+	})
+	b.Run("transactions", func(b *testing.B) {
+		w := r.load(b, workload{topic: "transactions", partitions: 1, recordBytes: 1024, transactional: true})
+		r.compare(b, w, r.usual(b, w)[1], named{"ktier, read_committed", r.ktier(w, "kafka-local", r.store.s3URL(""), "--isolation", "read_committed")})
+	})
+	b.Run("untiered", func(b *testing.B) {
+		w := r.load(b, workload{topic: "untiered", partitions: 1, recordBytes: 1024, untiered: true})
+		r.compare(b, w, append(r.usual(b, w)[1:], named{library, r.role(b, w, role{Name: "library"})})...)
+	})
+	b.Run("tenfold", func(b *testing.B) {
+		w := r.load(b, workload{topic: "tenfold", partitions: 1, recordBytes: 1024, scale: 10})
+		r.compare(b, w, r.usual(b, w)[1])
+	})
+	// Last, as deleting it keeps the broker busy for a while.
+	b.Run("1000x1KiB", func(b *testing.B) {
+		w := r.load(b, workload{topic: "1000x1KiB", partitions: 1000, recordBytes: 1024})
+		r.compare(b, w, r.usual(b, w)...)
+		r.preflight(b, w)
+	})
+}
+
+type named struct {
+	name string
+	reader
+}
+
+// usual returns the raw download, ktier, and the broker path at two fetch sizes.
+func (r *rig) usual(b *testing.B, w *workload) []named {
+	objects := make(map[string]int64)
+	for key, segment := range w.segments {
+		objects[r.store.URL+"/"+bucket+"/"+key] = segment.Size
+	}
+	return []named{
+		{rawDownload, r.role(b, w, role{Name: "download", Objects: objects})},
+		{ktier, r.ktier(w, "kafka-local", r.store.s3URL(""))},
+		{broker1, r.role(b, w, role{Name: "franz-go", FetchBytes: 1 << 20})},
+		{broker8, r.role(b, w, role{Name: "franz-go", FetchBytes: 8 << 20})},
+	}
+}
+
+func (r *rig) role(b *testing.B, w *workload, part role) reader {
+	part.Brokers, part.Topic, part.Records, part.Storage = r.broker.Addr, w.topic, w.records, cmp.Or(part.Storage, r.store.s3URL(""))
+	return part.command(b)
+}
+
+// ktier runs with fallback off, so its exit status proves that storage served
+// every tiered record.
+func (r *rig) ktier(w *workload, layout, storage string, more ...string) reader {
+	return reader{args: append([]string{
+		r.command, "consume", "--storage", storage, "--layout", layout,
+		"--topic", w.topic, "--until", "end", "--format", "none", "--fallback", "off",
+	}, more...)}
+}
+
+// variants compares other layouts and locators, one at a time so that each
+// copy of the data stays in the page cache.
+func (r *rig) variants(b *testing.B, w *workload) {
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	must(b, err)
+	keyFile := filepath.Join(b.TempDir(), "key.pem")
+	must(b, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}), 0o600))
+	for _, layout := range []upload.Aiven{{Prefix: "plain/"}, {Prefix: "encrypted/", KeyID: "k", Key: &key.PublicKey}, {Prefix: "zstd/", Compress: true}} {
+		name := "ktier, Aiven " + filepath.Clean(layout.Prefix)
+		b.Run(filepath.Clean(layout.Prefix), func(b *testing.B) {
+			if wanted(name) {
+				r.rewrite(b, w, layout)
+				readers := []named{r.usual(b, w)[1], {name, r.ktier(w, "aiven", r.store.s3URL(layout.Prefix), "--key", "k="+keyFile)}}
+				if layout.Compress {
+					readers = append(readers, named{"zstd alone", r.role(b, w, role{Name: "zstd", Storage: filepath.Join(r.broker.TierDir, layout.Prefix)})})
+				}
+				r.compare(b, w, readers...)
+			}
+		})
+	}
+	b.Run("kip-1248", func(b *testing.B) {
+		if name := "ktier, KIP-1248"; wanted(name) {
+			// That broker holds a copy of the log in this process, which is also the store.
+			r.compare(b, w, r.usual(b, w)[1], named{name, r.ktier(w, "kafka-local", r.store.s3URL(""), "--brokers", r.kip1248Broker(b, w))})
+		}
+	})
+}
+
+func wanted(name string) bool { return regexp.MustCompile(*readersFlag).MatchString(name) }
+
+// compare runs the readers in turn, several times over.
+func (r *rig) compare(b *testing.B, w *workload, readers ...named) {
+	syscall.Sync() // or writing the workload back would run beside the readers
+	if w.scale <= 1 {
+		warm(b, r.broker.TierDir)
+	}
+	c := r.report.begin(w)
+	for range *runsFlag {
+		before := cpuOf(b, r.broker.Pid)
+		time.Sleep(idleFor)
+		c.idle = append(c.idle, sample{wall: idleFor, brokerCPU: cpuOf(b, r.broker.Pid) - before})
+		for _, each := range readers {
+			if !wanted(each.name) {
+				continue
+			}
+			if each.args[0] == r.command {
+				each.args = r.completed(w, each)
+			}
+			r.store.slowTail.Store(each.slowTail)
+			requests, sent, brokerCPU := r.store.requests.Load(), r.store.sent.Load(), cpuOf(b, r.broker.Pid)
+			s := each.run(b)
+			s.requests, s.sent = r.store.requests.Load()-requests, r.store.sent.Load()-sent
+			s.brokerCPU = cpuOf(b, r.broker.Pid) - brokerCPU
+			c.add(each.name, s)
+		}
+	}
+	r.store.slowTail.Store(false)
+}
+
+// completed adds the flags that most runs of the command share.
+func (r *rig) completed(w *workload, each named) []string {
+	args := slices.Clone(each.args)
+	if !slices.Contains(args, "--brokers") {
+		args = append(args, "--brokers", r.broker.Addr)
+	}
+	if *profileFlag != "" {
+		args = append(args, "--cpuprofile", filepath.Join(*profileFlag, w.topic+" "+each.name+".prof"))
+	}
+	return args
+}
+
+func (r *rig) firstRecords(b *testing.B, w *workload) {
+	if !wanted("first record") {
+		return
+	}
+	var starts, seeks []sample
+	for range *runsFlag {
+		s := r.role(b, w, role{Name: "first"}).run(b)
+		var first, seek int64
+		_, err := fmt.Sscan(s.stdout, &first, &seek)
+		must(b, err)
+		starts, seeks = append(starts, sample{wall: time.Unix(0, first).Sub(s.began)}), append(seeks, sample{wall: time.Duration(seek)})
+	}
+	r.report.notes = append(r.report.notes, fmt.Sprintf("First record: %.0f ms after the process starts, %.0f ms after a seek.",
+		1000*median(starts, seconds), 1000*median(seeks, seconds)))
+}
+
+// preflight times ktier check.
+func (r *rig) preflight(b *testing.B, w *workload) {
+	if !wanted("check") {
+		return
+	}
+	check := reader{args: []string{r.command, "check", "--brokers", r.broker.Addr, "--storage", r.store.s3URL(""), "--layout", "kafka-local", "--topic", w.topic}}
+	var samples []sample
+	for range *runsFlag {
+		samples = append(samples, check.run(b))
+	}
+	r.report.notes = append(r.report.notes, fmt.Sprintf("ktier check of %s: %.1f s.", w.topic, median(samples, seconds)))
+}
+
+// warm reads a folder into the page cache.
+func warm(b *testing.B, dir string) {
+	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+		if file, err := os.Open(path); err == nil { // the broker may be deleting an earlier workload
+			_, _ = io.Copy(io.Discard, file)
+			must(b, file.Close())
+		}
+		return nil
+	})
+}

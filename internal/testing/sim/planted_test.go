@@ -1,0 +1,192 @@
+package sim
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var planted = flag.Bool("planted", false, "build the simulation once for each planted bug, and see that it fails")
+
+// An edit replaces text that occurs once in a file of the module.
+type edit struct{ file, old, new string }
+
+var plantedBugs = []struct {
+	name  string
+	edits []edit
+}{
+	{"skipped lineage check", []edit{
+		{"internal/tier/locate/location.go", "min(s.EndOffset+1, v.Lineage.AgreesUntil(s.Epochs, checkFrom))", "max(s.EndOffset+1, checkFrom*0)"},
+		{"internal/tier/pipeline/framer.go", "b.LeaderEpoch != want &&", "false &&"},
+	}},
+	{"assumed commit at the end of the tier", []edit{
+		{"internal/tier/pipeline/prover.go", "range crossing {", "range crossing[:0] {"},
+	}},
+	{"off by one at the hand-over", []edit{
+		{"consumer/pump.go", "At(a.from.Offset)", "At(a.from.Offset + 1)"},
+	}},
+	{"no CRC on a batch that is passed over", []edit{
+		{"internal/tier/pipeline/framer.go", "err = recordbatch.Verify(b.data)\n\t\tb.release()", "b.release()"},
+	}},
+	{"no CRC on a held batch", []edit{
+		{"internal/tier/pipeline/gate.go", "return recordbatch.Verify(entry.data)", "return nil"},
+	}},
+	{"trusted base offset after a gap", []edit{
+		{"internal/tier/pipeline/framer.go", "if gap {", "if gap && false {"},
+	}},
+	{"trusted position hint", []edit{
+		{"internal/tier/pipeline/framer.go", "return b, after, f.checkLanding(&b, after)", "return b, after, nil"},
+	}},
+	{"trusted time index", []edit{
+		{"internal/tier/pipeline/time.go", "b.MaxTimestamp != hint.Timestamp", "false"},
+	}},
+	{"ignored move of the log start", []edit{
+		{"consumer/watch.go", "v.LogStart > old.LogStart &&", "false &&"},
+	}},
+	{"read-ahead kept after an unclean election", []edit{
+		{"consumer/watch.go", "!v.Extends(old)", "false"},
+	}},
+	{"aborts taken from a dead branch", []edit{
+		{"internal/tier/pipeline/indexscan.go", "entry.LastOffset >= loc.From && entry.LastOffset < loc.Until", "entry.LastOffset >= loc.From"},
+	}},
+	{"missing transaction index taken as empty", []edit{
+		{"internal/tier/pipeline/indexscan.go", "indexes[i], errs[i] = p.readIndex(ctx, loc)", "indexes[i], _ = p.readIndex(ctx, loc)"},
+	}},
+	{"buffer reused before Release", []edit{
+		{"consumer/queue.go", "*loans = append(*loans, e.loan.retain())", "_ = loans"},
+	}},
+	{"leaked budget", []edit{
+		{"internal/tier/pipeline/stream.go", "s.gate.drop()\n\t\ts.syncHold()", "s.gate.drop()"},
+	}},
+	{"autocommit of the poll position", []edit{
+		{"consumer/autocommit.go", "at, ok := p.committable, p.hasPosition", "at, ok := p.delivered, p.hasPosition"},
+	}},
+	{"deleted topic read from a sidecar's bucket", []edit{
+		{"internal/tier/locate/sidecar.go", "case err != nil || proof == same:\n\t\treturn loc, err", "case err != nil || true:\n\t\treturn loc, err"},
+	}},
+	{"checkpoint with no isolation level", []edit{
+		{"consumer/checkpoint.go", "r.Isolation, r.Stamped = c.isolation(), c.cfg.stamped", "r.Stamped = c.cfg.stamped"},
+	}},
+	{"plan with no isolation level", []edit{
+		{"consumer/shard.go", "= c.isolation(), c.cfg.stamped", `= "", c.cfg.stamped`},
+	}},
+	{"start time before the log taken in silence", []edit{
+		{"consumer/bounds.go", "err != nil || !first.After(wanted)", "err != nil || !first.IsZero()"},
+	}},
+	{"start time at the first record taken for a loss", []edit{
+		{"consumer/bounds.go", "!first.After(wanted)", "first.Before(wanted)"},
+	}},
+	{"segment skipped that ends at the window's start", []edit{
+		{"consumer/stamped.go", "time.UnixMilli(loc.Segment.MaxTimestamp).Before(w.From)", "!time.UnixMilli(loc.Segment.MaxTimestamp).After(w.From)"},
+	}},
+	{"end time cut short by a stray timestamp", []edit{
+		{"consumer/bounds.go", "cut = late && wanted.holds(stamp) ||", "cut ="},
+	}},
+	{"end time refused for jitter", []edit{
+		{"consumer/bounds.go", "jitter = 2 * time.Minute", "jitter = 2 * time.Second"},
+	}},
+	{"final miss in the metadata topic", []edit{
+		{"internal/tier/locate/order.go", "err == nil || errors.Is(err, errUncovered) && local ||", "err == nil || errors.Is(err, errMiss) || errors.Is(err, errUncovered) && local ||"},
+	}},
+	{"open transaction at the bucket's end passed in silence", []edit{
+		{"consumer/failure.go", "&entry{err: failure, next: p.tail}", "&entry{next: p.tail}"},
+	}},
+	{"undecided transaction taken as committed", []edit{
+		{"internal/tier/pipeline/markerscan.go", "recordbatch.TxnEntry{AbortedTxn: txn, LastOffset: p.scanned})", "recordbatch.TxnEntry{AbortedTxn: txn})[:len(p.aborts)]"},
+	}},
+	{"final error dropped behind another", []edit{
+		{"consumer/reset.go", "p.reportFinal(ctx, kerr.OffsetOutOfRange)", "p.report(ctx, kerr.OffsetOutOfRange)"},
+	}},
+	{"read-ahead dropped when a Records loop is left", []edit{
+		{"consumer/records.go", "p.yielding = false", "p.yielding = false\n\tp.restart()"},
+	}},
+	{"no limit on fallback before storage has worked", []edit{
+		{"consumer/failure.go", "return unprovenFallbackRate", "return 0"},
+	}},
+	{"ReportLoss ignored with no end", []edit{
+		{"consumer/reset.go", "p.lose(ctx, v.LogStart, c.cfg.reportLoss)", "p.lose(ctx, v.LogStart, c.cfg.reportLoss && p.until != leader.Unbounded)"},
+	}},
+	{"broker's reply inflated all at once", []edit{
+		{"internal/tier/pipeline/fetched.go", "s.batches > 0 && more.Size() > room", "false"},
+	}},
+	{"batch from storage inflated past its grant", []edit{
+		{"internal/tier/pipeline/decode.go", "expected.reserve(c.slab, grant/4)", "expected.reserve(c.slab, 1<<30)"},
+	}},
+}
+
+var failedSeed = regexp.MustCompile(`seed (\d+): .*`)
+
+func TestPlantedBugs(t *testing.T) {
+	if !*planted {
+		t.Skip("it takes minutes: pass -planted")
+	}
+	for _, bug := range plantedBugs {
+		t.Run(bug.name, func(t *testing.T) {
+			args := []string{"test", "-vet=off", "-count=1", "-overlay", overlay(t, bug.edits), "-run", "TestSimulation", ".", "-seeds", "10000"}
+			out, _ := exec.CommandContext(t.Context(), "go", args...).CombinedOutput() // the output says how it went
+			found := failedSeed.FindSubmatch(out)
+			if found == nil {
+				t.Fatalf("no seed failed:\n%s", out)
+			}
+			t.Logf("%.200s", found[0])
+			args = []string{"-test.run", "TestSimulation", "-test.count", "5", "-seeds", "1", "-seed", string(found[1])}
+			if out, err := exec.CommandContext(t.Context(), os.Args[0], args...).CombinedOutput(); err != nil {
+				t.Fatalf("that seed fails without the bug too:\n%s", out)
+			}
+		})
+	}
+}
+
+// TestPlantedBugsStillApply notices when a change to the product outdates an edit.
+func TestPlantedBugsStillApply(t *testing.T) {
+	for _, bug := range plantedBugs {
+		t.Run(bug.name, func(t *testing.T) {
+			for _, e := range bug.edits {
+				e.apply(t)
+			}
+		})
+	}
+}
+
+// apply returns the path of the file, and its edited text.
+func (e edit) apply(t *testing.T) (path, edited string) {
+	path, err := filepath.Abs(filepath.Join("..", "..", "..", e.file))
+	if err != nil {
+		t.Fatal(err)
+	}
+	source, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	text := strings.ReplaceAll(string(source), "\r\n", "\n") // as git may check it out on Windows
+	if n := strings.Count(text, e.old); n != 1 {
+		t.Fatalf("%s has %q %d times, so the bug cannot be planted: update its edit", e.file, e.old, n)
+	}
+	return path, strings.Replace(text, e.old, e.new, 1)
+}
+
+// overlay writes edited copies, and returns the file that tells go build of them.
+func overlay(t *testing.T, edits []edit) string {
+	dir := t.TempDir()
+	must := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	replace := map[string]string{}
+	for _, e := range edits {
+		path, edited := e.apply(t)
+		replace[path] = filepath.Join(dir, filepath.Base(path))
+		must(os.WriteFile(replace[path], []byte(edited), 0o600))
+	}
+	data, err := json.Marshal(struct{ Replace map[string]string }{replace})
+	must(err)
+	file := filepath.Join(dir, "overlay.json")
+	must(os.WriteFile(file, data, 0o600))
+	return file
+}

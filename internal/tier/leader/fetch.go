@@ -1,0 +1,131 @@
+package leader
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/internal/await"
+	"github.com/ktier/ktier/internal/wire/kip1248"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A Fetch is one sessionless fetch of one partition, which does not wait for data.
+type Fetch struct {
+	Offset int64
+
+	// MaxBytes is a soft limit: a reply holds at least one whole batch.
+	MaxBytes int32
+
+	Committed bool
+
+	// Locate asks a KIP-1248 broker for a segment's location instead of its records.
+	Locate bool
+}
+
+// Fetch sends f to the leader of v, and fails if that is no longer the leader
+// or its epoch has changed.
+func (c *Cluster) Fetch(ctx context.Context, v *View, f Fetch) (*kmsg.FetchResponseTopicPartition, error) {
+	req := f.request()
+	req.Topics = []kmsg.FetchRequestTopic{{
+		Topic: v.Partition.Topic, TopicID: v.Partition.TopicID,
+		Partitions: []kmsg.FetchRequestTopicPartition{f.partition(v)},
+	}}
+	resp, err := send(ctx, c.broker(v.Leader), req)
+	if err != nil {
+		return nil, err
+	}
+	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+		return nil, errOmitted
+	}
+	p := &resp.Topics[0].Partitions[0]
+	return p, kerr.ErrorForCode(p.ErrorCode)
+}
+
+func (f Fetch) request() *kmsg.FetchRequest {
+	req := kmsg.NewPtrFetchRequest()
+	req.MaxBytes, req.IsolationLevel = f.MaxBytes, isolation(f.Committed)
+	if f.Locate {
+		kip1248.SetRequest(req, kip1248.FormatApacheKafkaV1)
+	}
+	return req
+}
+
+func (f Fetch) partition(v *View) kmsg.FetchRequestTopicPartition {
+	p := kmsg.NewFetchRequestTopicPartition()
+	p.Partition, p.CurrentLeaderEpoch = v.Partition.Index, v.LeaderEpoch
+	p.FetchOffset, p.PartitionMaxBytes = f.Offset, f.MaxBytes
+	return p
+}
+
+// send repeats a fetch that a quota has emptied: such a reply names no topic at all.
+func send(ctx context.Context, broker timed, req *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
+	for {
+		resp, err := req.RequestWith(ctx, broker)
+		if err != nil {
+			return nil, err
+		}
+		if resp.ThrottleMillis <= 0 || len(resp.Topics) > 0 {
+			return resp, kerr.ErrorForCode(resp.ErrorCode)
+		}
+		if !await.Sleep(ctx, time.Duration(resp.ThrottleMillis)*time.Millisecond) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// probe fetches at each partition's high watermark. Unlike ListOffsets that
+// needs Read permission and checks the topic ID, and its reply has all the
+// watermarks of one moment.
+func probe(ctx context.Context, broker timed, queries []*query) {
+	f := Fetch{MaxBytes: 1, Committed: true, Locate: true}
+	req := f.request()
+	pending := make(map[Key]*query)
+	names := make(map[remotereader.UUID]string)
+	for name, partitions := range byTopic(queries) {
+		topic := kmsg.FetchRequestTopic{Topic: name, TopicID: partitions[0].view.Partition.TopicID}
+		names[topic.TopicID] = name
+		for _, q := range partitions {
+			f.Offset = q.view.HighWatermark
+			topic.Partitions = append(topic.Partitions, f.partition(&q.view))
+			pending[q.view.Key()] = q
+		}
+		req.Topics = append(req.Topics, topic)
+	}
+	if len(pending) == 0 {
+		return
+	}
+	resp, err := send(ctx, broker, req)
+	if err != nil {
+		fail(queries, err)
+		return
+	}
+	for _, topic := range resp.Topics {
+		if topic.Topic == "" {
+			topic.Topic = names[topic.TopicID]
+		}
+		for _, p := range topic.Partitions {
+			key := Key{topic.Topic, p.Partition}
+			if q := pending[key]; q != nil {
+				q.fillWatermarks(p, kip1248.Announced(resp))
+				delete(pending, key)
+			}
+		}
+	}
+	for _, q := range pending {
+		q.err = errOmitted
+	}
+}
+
+func (q *query) fillWatermarks(p kmsg.FetchResponseTopicPartition, offersLocations bool) {
+	if q.err = kerr.ErrorForCode(p.ErrorCode); q.err == kerr.OffsetOutOfRange { //nolint:errorlint // never wrapped
+		q.err = kerr.OffsetNotAvailable // the log moved between our two requests
+	}
+	v := &q.view
+	v.HighWatermark, v.LastStable = p.HighWatermark, p.LastStableOffset
+	v.LogStart = max(v.LogStart, p.LogStartOffset)
+	v.BrokerStart, v.LocalStart = v.LogStart, max(v.LocalStart, v.LogStart)
+	v.OffersLocations = offersLocations
+}

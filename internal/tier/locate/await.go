@@ -1,0 +1,25 @@
+package locate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/ktier/ktier/internal/tier/leader"
+)
+
+// AwaitView is Refresh for a caller that would otherwise fail: if the partition's
+// leader has died, it waits for the next.
+func (p *Partition) AwaitView(ctx context.Context) (v *leader.View, err error) {
+	if p.finder.Cluster == nil {
+		v, _, err = p.Refresh(ctx)
+		return v, err
+	}
+	gaveUp := p.finder.Cluster.AwaitLeader(ctx, func() error {
+		if v, _, err = p.Refresh(ctx); errors.Is(err, ErrBucket) {
+			return nil // no election would help
+		}
+		return err
+	})
+	return v, cmp.Or(gaveUp, err)
+}

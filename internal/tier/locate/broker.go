@@ -1,0 +1,58 @@
+package locate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/wire/kip1248"
+	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/remotereader"
+)
+
+var errDeclined = errors.New("the leader gave no usable location for a tiered offset")
+
+// fromBroker asks a KIP-1248 leader where offset is.
+func (p *Partition) fromBroker(ctx context.Context, v *leader.View, offset int64) (Location, error) {
+	committed := p.finder.Committed
+	reply, err := p.finder.Cluster.Fetch(ctx, v, leader.Fetch{Offset: offset, MaxBytes: 1, Committed: committed, Locate: true})
+	if err != nil {
+		return Location{}, fmt.Errorf("asking the leader for a location: %w", err)
+	}
+	told, ok, err := kip1248.ParseLocation(reply)
+	switch {
+	case err != nil:
+		return Location{}, fmt.Errorf("%w: %w", errDeclined, err)
+	case !ok && offset >= v.LocalStart:
+		return Location{}, errUncovered
+	case !ok:
+		return Location{}, errDeclined
+	case told.Format != kip1248.FormatApacheKafkaV1:
+		return Location{}, fmt.Errorf("%w: it named the storage format %q", errDeclined, told.Format)
+	}
+	loc, err := choose(fromSlice([]remotereader.Segment{{
+		Partition: v.Partition, ID: told.SegmentID, StartOffset: told.StartOffset, EndOffset: told.EndOffset,
+		Size: told.Size, MaxTimestamp: told.MaxTimestamp, CustomMetadata: told.CustomMetadata,
+	}}, nil), v, offset)
+	loc.Until = min(loc.Until, told.LastOffset+1)
+	if committed {
+		loc.Until = min(loc.Until, reply.LastStableOffset)
+	}
+	if err != nil || loc.Until <= offset {
+		return Location{}, fmt.Errorf("%w: segment %s does not hold offset %d", errDeclined, told.SegmentID, offset)
+	}
+	loc.Position = told.Position
+	loc.Aborted, loc.AbortedKnown = abortedIn(reply), committed
+	return loc, nil
+}
+
+func abortedIn(reply *kmsg.FetchResponseTopicPartition) []recordbatch.AbortedTxn {
+	aborted := make([]recordbatch.AbortedTxn, len(reply.AbortedTransactions))
+	for i, a := range reply.AbortedTransactions {
+		aborted[i] = recordbatch.AbortedTxn{ProducerID: a.ProducerID, FirstOffset: a.FirstOffset}
+	}
+	return aborted
+}

@@ -1,0 +1,290 @@
+package locate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// OpenEnd stands for the end of a log that is read with no broker, while that
+// end is not known. It is the greatest integer that every reader of JSON keeps exact.
+const OpenEnd = 1<<53 - 1
+
+const (
+	// shortLog is how many segments are all described before the first is read.
+	shortLog = 2 * describeAtOnce
+
+	// margin is how many segments are described at the end of a longer log at
+	// first, and later beyond each one that is read.
+	margin = 32
+)
+
+// A bucketLog stands in for the leader when there is none. The segment with the
+// highest leader epoch gives the lineage, and the log ends with it.
+//
+// That is the last segment, unless a dead branch reaches further than the live
+// one. A long log's view is therefore presumed from its last few segments. A
+// branch begins with a segment that starts no later than the fork, so the view
+// holds for an offset once every segment that starts up to there has been
+// described, and none has a higher epoch.
+type bucketLog struct {
+	*catalog
+	all []*Entry // by start
+
+	vetted      int   // all[:vetted] are described, and the view stands on them
+	newestEpoch int32 // the highest that the view knows of
+	servedUntil int64 // the greatest Until of a location so far
+
+	iceberg string // the key of a segment in that format, if the topic has any
+	openEnd error  // why the log may go on past the view's end, in segments that cannot be read
+	stale   bool   // a read has failed, so what is missing is to be looked for again
+
+	failed *segmentName // the last segment whose log proved damaged or missing
+}
+
+func (p *Partition) viewFromBucket(ctx context.Context) (*leader.View, error) {
+	topic, err := p.finder.StoredTopic(ctx, p.key.Topic)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Contains(topic.Partitions, p.key.Partition) {
+		return nil, fmt.Errorf("%w: it holds no partition %d of %q, only %v", ErrBucket, p.key.Partition, p.key.Topic, topic.Partitions)
+	}
+	if err := p.locating.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer p.locating.Release(1)
+	if p.bucket == nil {
+		p.bucket = &bucketLog{catalog: p.finder.newCatalog(remotereader.Partition{Topic: p.key.Topic, TopicID: topic.ID, Index: p.key.Partition})}
+	}
+	b := p.bucket
+	if err = b.listAgain(ctx); err == nil {
+		first := 0
+		if len(b.all) > shortLog {
+			first = len(b.all) - margin
+		}
+		err = p.reviseView(ctx, first)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrBucket, err)
+	}
+	return p.View(), nil
+}
+
+// listAgain adds to all. A segment that has gone since stays, so that the log
+// never shrinks in silence.
+func (b *bucketLog) listAgain(ctx context.Context) (err error) {
+	if b.iceberg, err = b.finder.icebergManifest(ctx, b.partition.Topic); err != nil {
+		return err
+	}
+	if err := b.finder.listings.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer b.finder.listings.Release(1)
+	_, err = b.listAll(ctx, 0)
+	b.all, b.vetted = b.all[:0], 0
+	for _, e := range b.entries {
+		b.all = append(b.all, e)
+	}
+	slices.SortFunc(b.all, func(x, y *Entry) int { return compareSegments(&x.Segment, &y.Segment) })
+	return err
+}
+
+// reviseView describes the segments from all[first] on, and takes a view of them.
+func (p *Partition) reviseView(ctx context.Context, first int) error {
+	b := p.bucket
+	if err := b.describe(ctx, b.all[first:]); err != nil {
+		return err
+	}
+	if first > 0 && faultsOf(b.all[first:]) != nil { // what covers them may lie further back
+		if err := b.describe(ctx, b.all[first-margin:]); err != nil {
+			return err
+		}
+		if len(b.readable.segments) == 0 {
+			return p.reviseView(ctx, 0)
+		}
+	}
+	v := &leader.View{Partition: b.partition, Taken: time.Now(), Leader: -1, LeaderEpoch: -1, BrokerStart: leader.Unbounded}
+	if len(b.all) > 0 {
+		v.LogStart = b.all[0].StartOffset
+	}
+	if !p.finder.sidecar {
+		lineage, logStart, err := b.traceLineage(ctx)
+		if err != nil {
+			return err
+		}
+		v.Lineage, v.LogStart = lineage, max(v.LogStart, logStart)
+	}
+	if old := p.View(); old != nil {
+		v.LogStart = old.LogStart
+		if len(old.Lineage) > 0 && len(v.Lineage) > 0 {
+			if fork := v.Lineage.AgreesUntil(old.Lineage, max(old.Lineage[0].Offset, v.Lineage[0].Offset)); fork < b.servedUntil {
+				return fmt.Errorf("a later segment shows that what was read from offset %d on is a dead branch: %w", fork, remotereader.ErrCorrupt)
+			}
+		}
+	}
+	end, open, err := b.findEnd(ctx, v)
+	if err != nil {
+		return err
+	}
+	if old := p.View(); old != nil && v.Lineage.At(leader.Unbounded) <= b.newestEpoch {
+		end = max(end, old.HighWatermark) // only an election shortens a log
+	}
+	v.HighWatermark, v.LocalStart, v.LastStable, b.openEnd = end, end, end, open
+	if b.newestEpoch, b.stale = v.Lineage.At(leader.Unbounded), false; first == 0 {
+		b.vetted = len(b.all)
+	}
+	p.endInDoubt.Store(open != nil || first > 0)
+	p.view.Store(v)
+	return nil
+}
+
+// vet makes sure of the view for the offsets before until.
+func (p *Partition) vet(ctx context.Context, until int64) error {
+	b := p.bucket
+	n := entriesUpTo(b.all, until-1)
+	if min(n+margin, len(b.all)) <= b.vetted {
+		return nil
+	}
+	if p.finder.sidecar { // it has no lineage to make sure of
+		return b.describe(ctx, b.all[max(n-margin, 0):n])
+	}
+	next := b.all[b.vetted:min(max(n+2*margin, b.vetted+min(b.vetted, mostAhead)), len(b.all))]
+	if err := b.describe(ctx, next); err != nil {
+		return err
+	}
+	if b.vetted+len(next) == len(b.all) || slices.ContainsFunc(next, func(e *Entry) bool { return e.lastEpoch() > b.newestEpoch }) {
+		return p.reviseView(ctx, 0)
+	}
+	b.vetted += len(next)
+	return nil
+}
+
+// confirm describes whatever has not been, and makes the view final.
+func (p *Partition) confirm(ctx context.Context) error {
+	b := p.bucket
+	if b.stale {
+		if err := b.listAgain(ctx); err != nil {
+			return err
+		}
+	} else if b.vetted == len(b.all) {
+		return nil
+	}
+	return p.reviseView(ctx, 0)
+}
+
+// Confirm makes a view that was taken with no broker final, by describing every
+// segment. If the log goes on in segments that cannot be read, it returns the
+// reason as openEnd. With a broker it does nothing.
+func (p *Partition) Confirm(ctx context.Context) (openEnd, err error) {
+	if !p.EndInDoubt() {
+		return nil, nil
+	}
+	if err := p.locating.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer p.locating.Release(1)
+	if err := p.confirm(ctx); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrBucket, err)
+	}
+	if v := p.View(); p.bucket.openEnd != nil {
+		openEnd = p.bucket.explainMiss(v, v.HighWatermark)
+	}
+	return openEnd, nil
+}
+
+// EndInDoubt reports whether the log may end elsewhere than the view says. Whoever
+// reads to its end must then go on until Locate returns ErrNotTiered.
+func (p *Partition) EndInDoubt() bool { return p.endInDoubt.Load() }
+
+// fromBucket locates offset with no broker.
+func (p *Partition) fromBucket(ctx context.Context, offset int64) (Location, error) {
+	b := p.bucket
+	loc, err := Location{}, errUncovered
+	if !b.stale && offset < p.View().HighWatermark {
+		loc, err = p.chooseVetted(ctx, offset)
+	}
+	if errors.Is(err, errUncovered) {
+		if err = p.confirm(ctx); err == nil {
+			loc, err = choose(b.covering(offset), p.View(), offset)
+		}
+	}
+	if errors.Is(err, errUncovered) {
+		return loc, b.explainMiss(p.View(), offset)
+	}
+	if err == nil && p.finder.sidecar {
+		p.sidecar.seams.ahead = b.all
+		err = p.sidecar.seams.check(ctx, b.catalog, loc, leader.Unbounded)
+	}
+	if err == nil {
+		b.servedUntil = max(b.servedUntil, loc.Until)
+	}
+	return loc, err
+}
+
+// covering yields the readable segments that span offset, and one that has failed last.
+func (b *bucketLog) covering(offset int64) candidates {
+	var sound, failed []remotereader.Segment
+	for s, err := range b.readable.covering(offset) {
+		if err != nil {
+			return fromSlice(nil, err)
+		}
+		if b.failed != nil && nameOf(s) == *b.failed {
+			failed = append(failed, s)
+		} else {
+			sound = append(sound, s)
+		}
+	}
+	return fromSlice(append(sound, failed...), nil)
+}
+
+// doubt takes note of a read that failed with err.
+func (b *bucketLog) doubt(err error) {
+	type readError interface {
+		error
+		FailedLocation() Location
+	}
+	b.stale = b.stale || errors.Is(err, ErrUnlocated)
+	if read, ok := errors.AsType[readError](err); ok && (errors.Is(err, remotereader.ErrCorrupt) || errors.Is(err, remotereader.ErrMissing)) {
+		b.failed = new(nameOf(read.FailedLocation().Segment))
+	}
+}
+
+// chooseVetted returns errUncovered if the view did not stand.
+func (p *Partition) chooseVetted(ctx context.Context, offset int64) (Location, error) {
+	v := p.View()
+	if err := p.vet(ctx, offset+1); err != nil {
+		return Location{}, err
+	}
+	loc, err := choose(p.bucket.covering(offset), v, offset)
+	if err == nil {
+		err = p.vet(ctx, loc.Until)
+	}
+	if err == nil && p.View() != v {
+		err = errUncovered
+	}
+	return loc, err
+}
+
+// explainMiss says why no readable segment holds offset in the final view v.
+func (b *bucketLog) explainMiss(v *leader.View, offset int64) error {
+	if offset >= OpenEnd || offset >= v.HighWatermark && b.openEnd == nil {
+		return ErrNotTiered
+	}
+	until := min(b.readable.nextLiveStart(v, offset), v.HighWatermark)
+	first := entriesUpTo(b.all, offset)
+	if first > 0 {
+		first = entriesUpTo(b.all, b.all[first-1].StartOffset-1)
+	}
+	cause := cmp.Or(faultsOf(b.all[first:max(first, entriesUpTo(b.all, until-1))]), b.icebergFault())
+	if until == v.HighWatermark && b.openEnd != nil {
+		until, cause = OpenEnd, cmp.Or(cause, b.openEnd)
+	}
+	return unavailable(offset, until, cause)
+}

@@ -1,0 +1,210 @@
+package locate
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/ktier/ktier/internal/layout/listing"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/remotereader"
+)
+
+const (
+	// A segment that spans an offset can start before others that do not. The
+	// search for one goes back this many segments: few if the broker has the
+	// offset on its disk anyway.
+	lookBackLocal  = 3
+	lookBackRemote = 1000
+
+	// mostAhead bounds the segments that are described before a walk needs them.
+	mostAhead = 4 * describeAtOnce
+)
+
+// A pager finds one partition's segments by listing the bucket around the
+// offset that is wanted. Names give only start offsets; the rest takes a read.
+type pager struct {
+	*catalog
+
+	// page holds every segment that started in [page[0].StartOffset, pageEnd)
+	// when it was listed.
+	page    []*Entry
+	pageEnd int64
+
+	inARow int // lookups that each began where the one before ended
+}
+
+// fromListing locates offset among the segments that have been described, or
+// else by listing. An offset that only an unreadable segment may hold is an
+// *UnreadableError.
+func (p *Partition) fromListing(ctx context.Context, v *leader.View, offset int64) (Location, error) {
+	if p.pager == nil {
+		p.pager = &pager{catalog: p.finder.newCatalog(v.Partition)}
+	}
+	l := p.pager
+	if l.inARow++; offset != p.lastUntil {
+		l.inARow = 0
+	}
+	if loc, err := choose(l.readable.covering(offset), v, offset); err == nil {
+		return loc, nil
+	}
+	if err := p.finder.listings.Acquire(ctx, 1); err != nil {
+		return Location{}, err
+	}
+	defer p.finder.listings.Release(1)
+	if l.page != nil {
+		if loc, err := choose(l.covering(ctx, offset, lookBackLocal), v, offset); !errors.Is(err, errUncovered) {
+			return loc, err
+		}
+		l.page = nil // more may have been uploaded since
+	}
+	lookBack := lookBackRemote
+	if offset >= v.LocalStart {
+		lookBack = lookBackLocal
+	}
+	loc, err := choose(l.covering(ctx, offset, lookBack), v, offset)
+	if errors.Is(err, errUncovered) {
+		err = l.explainMiss(ctx, v, offset)
+	}
+	return loc, err
+}
+
+// explainMiss returns an *UnreadableError if the last segment to start at or
+// before offset cannot be read, and otherwise errUncovered.
+func (l *pager) explainMiss(ctx context.Context, v *leader.View, offset int64) error {
+	if err := l.turnTo(ctx, offset); err != nil {
+		return err
+	}
+	n := entriesUpTo(l.page, offset)
+	if n == 0 {
+		return errUncovered
+	}
+	suspects := l.page[entriesUpTo(l.page, l.page[n-1].StartOffset-1):n]
+	if err := l.describe(ctx, suspects); err != nil {
+		return err
+	}
+	failure := &UnreadableError{From: offset, Until: l.pageEnd, Err: faultsOf(suspects)}
+	if n < len(l.page) {
+		failure.Until = l.page[n].StartOffset
+	}
+	if offset < v.LocalStart {
+		failure.Until = min(failure.Until, v.LocalStart)
+	} else if failure.Until == leader.Unbounded || !errors.Is(failure.Err, remotereader.ErrCorrupt) {
+		return errUncovered // it may be an upload in progress, and the broker has the offset on its disk
+	}
+	if failure.Err == nil {
+		return errUncovered
+	}
+	return failure
+}
+
+// covering yields readable segments that start at or before offset, latest first.
+func (l *pager) covering(ctx context.Context, offset int64, lookBack int) candidates {
+	return func(yield func(remotereader.Segment, error) bool) {
+		for before, seen := offset, 0; before >= 0 && seen < lookBack; {
+			if err := l.turnTo(ctx, before); err != nil {
+				yield(remotereader.Segment{}, err)
+				return
+			}
+			i := entriesUpTo(l.page, before) - 1
+			if i < 0 {
+				return
+			}
+			for ; i >= 0 && seen < lookBack; i, seen = i-1, seen+1 {
+				e := l.page[i]
+				if err := l.describeAround(ctx, i, seen); err != nil {
+					yield(remotereader.Segment{}, err)
+					return
+				}
+				if e.Readable() && !yield(*e.Described, nil) {
+					return
+				}
+			}
+			before = l.page[0].StartOffset - 1
+		}
+	}
+}
+
+// describeAround describes page[i], which is the seen-th candidate of a lookup.
+// The longer a walk has gone on, either way, the more neighbours are read with it.
+func (l *pager) describeAround(ctx context.Context, i, seen int) error {
+	e := l.page[i]
+	if e.tried() {
+		return nil
+	}
+	wanted := l.page[i:min(i+1+min(l.inARow, mostAhead), len(l.page))]
+	if seen > 0 {
+		wanted = slices.Clone(l.page[max(0, i+1-seen) : i+1])
+		slices.Reverse(wanted)
+	}
+	if err := l.describe(ctx, wanted); err != nil && !e.tried() {
+		return err // a neighbour's failure waits until it is needed
+	}
+	return nil
+}
+
+// turnTo lists the page that holds the greatest start at or below offset, if
+// there is one. Buckets list only forwards, so it guesses where to begin from
+// the segments' width, and then bisects.
+func (l *pager) turnTo(ctx context.Context, offset int64) error {
+	low, high := int64(0), offset // the greatest start is in [low, high]
+	if len(l.page) > 0 && l.page[0].StartOffset <= offset {
+		if offset < l.pageEnd {
+			return nil
+		}
+		if l.inARow >= pageSegments {
+			return l.listRest(ctx)
+		}
+		low = l.page[len(l.page)-1].StartOffset
+	}
+	for from, guessed := low, false; ; {
+		page, end, err := l.list(ctx, from)
+		if err != nil {
+			return err
+		}
+		switch {
+		case len(page) == 0 || page[0].StartOffset > offset:
+			if from > low {
+				high = from - 1
+			} else if low > 0 {
+				low = 0 // what an earlier page showed has been deleted
+			} else {
+				l.page = nil
+				return nil
+			}
+			from = low + (high-low)/2
+		case end > high:
+			l.page, l.pageEnd = page, max(end, offset+1)
+			return nil
+		default:
+			low = page[len(page)-1].StartOffset
+			from = low + (high-low)/2
+			if width := low - page[0].StartOffset; !guessed || high-low < width {
+				from, guessed = max(low, high-width/3), true
+			}
+		}
+	}
+}
+
+// listRest extends the page to the partition's end, for a walk that has been
+// through a whole page already.
+func (l *pager) listRest(ctx context.Context) error {
+	rest, err := l.listAll(ctx, l.pageEnd)
+	if err == nil {
+		l.page, l.pageEnd = append(l.page, rest...), leader.Unbounded
+	}
+	return err
+}
+
+// firstStart returns the least start offset of a segment, whole or not, that is
+// at or after from. With none, it returns leader.Unbounded.
+func (f *Finder) firstStart(ctx context.Context, p remotereader.Partition, from int64) (int64, error) {
+	if err := f.listings.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer f.listings.Release(1)
+	for e, err := range listing.Entries(ctx, f.lister, p, from) {
+		return e.StartOffset, err
+	}
+	return leader.Unbounded, nil
+}

@@ -1,0 +1,39 @@
+package locate
+
+import (
+	"context"
+
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/recordbatch"
+)
+
+// AbortedAcross lists every aborted transaction that starts before an untiered
+// offset and ends at or after it. Only a reply with a batch proves that.
+func (p *Partition) AbortedAcross(ctx context.Context, offset int64) (aborted []recordbatch.AbortedTxn, proved bool, err error) {
+	if p.finder.Cluster == nil {
+		return nil, false, nil
+	}
+	reply, err := p.finder.Cluster.Fetch(ctx, p.View(), leader.Fetch{Offset: offset, MaxBytes: 1, Committed: true})
+	if err != nil || len(reply.RecordBatches) == 0 {
+		return nil, false, err
+	}
+	for _, txn := range abortedIn(reply) {
+		if txn.FirstOffset < offset {
+			aborted = append(aborted, txn)
+		}
+	}
+	return aborted, true, nil
+}
+
+// ReadLocal returns batches from an untiered offset on, undecided ones
+// included, or none at the end of the log.
+func (p *Partition) ReadLocal(ctx context.Context, offset int64) ([]byte, error) {
+	if p.finder.Cluster == nil {
+		return nil, nil
+	}
+	reply, err := p.finder.Cluster.Fetch(ctx, p.View(), leader.Fetch{Offset: offset, MaxBytes: 1 << 20})
+	if err != nil {
+		return nil, err
+	}
+	return reply.RecordBatches, nil
+}

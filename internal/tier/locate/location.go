@@ -1,0 +1,113 @@
+// Package locate answers "where is offset N?". Its locators are a KIP-1248
+// broker, the metadata topic, a listing of the bucket with or without a broker,
+// and the user's own. All give the same [Location], checked against the same view of the log.
+package locate
+
+import (
+	"context"
+	"iter"
+	"math"
+
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A Location is a run of offsets that may be read from one segment.
+type Location struct {
+	Segment remotereader.Segment
+
+	// The run is [From, Until): the part of the segment, from the offset asked
+	// for, that is on the leader's lineage and below its watermark.
+	From, Until int64
+
+	// Lineage gives the epoch that each batch must carry, where it is known.
+	Lineage leader.Lineage
+
+	// Position is a batch boundary at or before From, or -1. It is a hint.
+	Position int64
+
+	// Aborted lists the run's aborted transactions, if AbortedKnown.
+	Aborted      []recordbatch.AbortedTxn
+	AbortedKnown bool
+
+	Origin Origin
+}
+
+// UnknownTime is the MaxTimestamp of a segment whose locator gave none, so that
+// no search by time passes it over.
+const UnknownTime = math.MaxInt64
+
+// An Origin says which locator answered, and why the ones before it did not.
+type Origin struct {
+	Locator, Why string
+}
+
+// The locators' names.
+const (
+	ByBroker   = "kip-1248"
+	ByMetadata = "metadata-topic"
+	ByListing  = "listing"
+	ByBucket   = "no-broker"
+	ByUser     = "custom"
+)
+
+// candidates are finished segments that may hold an offset, best first.
+type candidates = iter.Seq2[remotereader.Segment, error]
+
+// A UserLocator is the public interface of a locator that the user supplies.
+type UserLocator interface {
+	Segments(ctx context.Context, partition remotereader.Partition, offset int64) ([]remotereader.Segment, error)
+}
+
+func fromSlice(segments []remotereader.Segment, err error) candidates {
+	return func(yield func(remotereader.Segment, error) bool) {
+		if err != nil {
+			yield(remotereader.Segment{}, err)
+			return
+		}
+		for _, s := range segments {
+			if !yield(s, nil) {
+				return
+			}
+		}
+	}
+}
+
+// choose returns the location in the first candidate that is live at offset.
+func choose(found candidates, v *leader.View, offset int64) (Location, error) {
+	for s, err := range found {
+		if err != nil {
+			return Location{}, err
+		}
+		if until := liveUntil(s, v, offset); until > offset {
+			return Location{Segment: s, From: offset, Until: until, Lineage: v.Lineage, Position: -1}, nil
+		}
+	}
+	return Location{}, errUncovered
+}
+
+// liveUntil returns the end of the run from offset in which s holds the log of
+// v. It is offset itself if s does not hold it, or holds a dead branch there.
+func liveUntil(s remotereader.Segment, v *leader.View, offset int64) int64 {
+	if offset < s.StartOffset || offset > s.EndOffset {
+		return offset
+	}
+	if s.Partition.TopicID != v.Partition.TopicID && s.Partition.TopicID != (remotereader.UUID{}) {
+		return offset
+	}
+	checkFrom := offset
+	if v.Lineage.At(offset) < 0 {
+		if offset >= v.BrokerStart {
+			return offset // data from before leader epochs is left to the broker
+		}
+		if len(v.Lineage) == 0 {
+			return s.EndOffset + 1
+		}
+		checkFrom = v.Lineage[0].Offset // the leader has forgotten what came before
+	}
+	if len(s.Epochs) == 0 {
+		return s.EndOffset + 1 // only each batch's own epoch can tell
+	}
+	return min(s.EndOffset+1, v.Lineage.AgreesUntil(s.Epochs, checkFrom))
+}

@@ -1,0 +1,99 @@
+package locate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/ktier/ktier/internal/layout/logreader"
+	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// findEnd returns where the log of v ends. If it may go on past that, in segments
+// that cannot be read, open says why. An unreadable segment counts unless
+// readable ones have taken its place.
+func (b *bucketLog) findEnd(ctx context.Context, v *leader.View) (end int64, open, err error) {
+	end = v.LogStart
+	for _, e := range b.all {
+		if from := max(e.StartOffset, v.LogStart); e.Described != nil {
+			if until := liveUntil(*e.Described, v, from); until > from {
+				end = max(end, until)
+			}
+		}
+	}
+	var beyond []*Entry
+	for _, e := range b.all[max(entriesUpTo(b.all, end-1)-margin, 0):] {
+		switch {
+		case e.Described != nil || e.Fault == nil:
+		case e.StartOffset < end:
+			longer, err := b.outlastsCover(ctx, v, e)
+			if err != nil {
+				return 0, nil, err
+			}
+			if longer {
+				beyond = append(beyond, e)
+			}
+		case e.StartOffset == end || !b.readable.spans(e.StartOffset): // or else it is on a dead branch
+			end, beyond = e.StartOffset+1, append(beyond, e)
+		}
+	}
+	if beyond == nil {
+		return end, b.icebergFault(), nil
+	}
+	return end, faultsOf(beyond), nil
+}
+
+func (b *bucketLog) icebergFault() error {
+	if b.iceberg == "" {
+		return nil
+	}
+	return fmt.Errorf("the topic has segments in the plugin's Iceberg format, such as %s, which may hold them: %w", b.iceberg, remotereader.ErrUnsupported)
+}
+
+// outlastsCover reports whether an unreadable segment that starts among the last
+// readable ones reaches past them. Its end is not known, so this goes by whether
+// its log has more bytes than theirs have from there on.
+func (b *bucketLog) outlastsCover(ctx context.Context, v *leader.View, e *Entry) (bool, error) {
+	if v.Lineage.At(e.StartOffset) >= 0 && e.lineage != nil && e.lineage.At(e.StartOffset) != v.Lineage.At(e.StartOffset) {
+		return false, nil // it is on a dead branch
+	}
+	offset := e.StartOffset
+	for left := e.StoredSize; left > 0; {
+		loc, err := choose(b.readable.covering(offset), v, offset)
+		if err != nil {
+			// A hole before the end is met anyway.
+			return offset > e.StartOffset && b.readable.nextLiveStart(v, offset) == leader.Unbounded, nil
+		}
+		cover := loc.Segment
+		pos, err := b.positionOf(ctx, cover, offset)
+		if err != nil {
+			return false, err
+		}
+		stored := b.entries[nameOf(cover)].StoredSize // the plugin may have compressed both
+		left -= stored - stored*pos/max(cover.Size, 1)
+		offset = loc.Until
+	}
+	return false, nil
+}
+
+// positionOf returns where the batch with offset begins in a segment's log. If the
+// log cannot be decoded, it estimates that.
+func (b *bucketLog) positionOf(ctx context.Context, s remotereader.Segment, offset int64) (int64, error) {
+	if offset == s.StartOffset {
+		return 0, nil
+	}
+	log, err := logreader.Open(ctx, b.finder.Reader, s, offset, samplePiece)
+	for err == nil && log.More() {
+		pos := log.Position()
+		h, _, nextErr := log.Next(ctx)
+		if err = nextErr; err == nil && h.LastOffset >= offset {
+			return pos, nil
+		}
+	}
+	if logdata.IsDamage(err) || errors.Is(err, remotereader.ErrMissing) {
+		return int64(float64(s.Size) * float64(offset-s.StartOffset) / float64(s.EndOffset+1-s.StartOffset)), nil
+	}
+	return s.Size, err
+}

@@ -1,0 +1,113 @@
+package locate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A recentError is forgotten after askAgainAfter.
+type recentError struct {
+	err error
+	at  time.Time
+}
+
+func remember(err error) recentError { return recentError{err, time.Now()} }
+
+func (r recentError) get() error {
+	if time.Since(r.at) >= askAgainAfter {
+		return nil
+	}
+	return r.err
+}
+
+// order returns the automatic locators to ask, and why any were passed over.
+func (p *Partition) order(v *leader.View) (order, passed []string) {
+	order = []string{ByBroker, ByMetadata, ByListing}
+	miss := p.metadataMiss.get()
+	if miss != nil { // or each segment would cost a catch-up with the topic
+		order = []string{ByBroker, ByListing, ByMetadata}
+	}
+	switch {
+	case p.finder.NoKIP1248:
+		order = order[1:]
+	case !v.OffersLocations:
+		order, passed = order[1:], []string{"the leader does not speak KIP-1248"}
+	case v.LeaderEpoch == p.declinedIn: // each question would make it read remotely
+		order, passed = order[1:], []string{errDeclined.Error()}
+	case time.Since(p.misledAt) < askAgainAfter:
+		order, passed = append(order[1:], ByBroker), []string{"the leader named a segment that is not in the bucket"}
+	}
+	if miss != nil {
+		passed = append(passed, miss.Error())
+	}
+	if p.finder.lister == nil {
+		order = slices.DeleteFunc(order, func(locator string) bool { return locator == ByListing })
+	}
+	return order, passed
+}
+
+// askInTurn goes down the automatic locators until one finds the offset, or
+// says that the tier ends before it.
+func (p *Partition) askInTurn(ctx context.Context, v *leader.View, offset int64) (loc Location, origin Origin, err error) {
+	order, passed := p.order(v)
+	local := offset >= v.LocalStart
+	var metadataErr, listingErr error
+	for _, locator := range order {
+		switch origin = (Origin{Locator: locator, Why: strings.Join(passed, "; ")}); locator {
+		case ByBroker:
+			if loc, err = p.fromBroker(ctx, v, offset); errors.Is(err, errDeclined) {
+				p.declinedIn = v.LeaderEpoch
+			}
+		case ByMetadata:
+			loc, err = p.fromMetadata(ctx, v, offset)
+			metadataErr = err
+		case ByListing:
+			loc, err = p.listAfter(ctx, v, offset, metadataErr)
+			listingErr = err
+		}
+		if err == nil || errors.Is(err, errUncovered) && local || ctx.Err() != nil {
+			return loc, origin, err
+		}
+		passed = append(passed, err.Error())
+	}
+	_, unreadable := errors.AsType[*UnreadableError](listingErr)
+	mayNotList := errors.Is(listingErr, remotereader.ErrDenied) || errors.Is(listingErr, remotereader.ErrUnsupported)
+	switch {
+	case unreadable:
+		err = listingErr
+	case errors.Is(metadataErr, errMiss) && mayNotList:
+		// Listing is optional, so its refusal is not the cause.
+		err = fmt.Errorf("%w: %s", errUncovered, listingErr.Error())
+	case errors.Is(err, errMiss):
+		err = fmt.Errorf("%w: %w", errUncovered, err)
+	case p.finder.lister == nil && (errors.Is(err, errForbidden) || errors.Is(err, errAbsent) || errors.Is(err, errCut)):
+		err = fmt.Errorf("%w: %w, and the layout cannot list", errUncovered, err)
+	}
+	return loc, origin, err
+}
+
+// listAfter lists, after the metadata topic has failed with metadataErr, if it
+// has been asked. Where the listing only double-checks a miss that the broker's
+// disk makes up for, its failure is no reason to hold up the partition.
+func (p *Partition) listAfter(ctx context.Context, v *leader.View, offset int64, metadataErr error) (Location, error) {
+	missed := errors.Is(metadataErr, errMiss) || errors.Is(metadataErr, errCut)
+	optional := offset >= v.LocalStart && missed
+	if optional && p.listingError.get() != nil {
+		return Location{}, errUncovered
+	}
+	loc, err := p.fromListing(ctx, v, offset)
+	switch {
+	case err == nil && missed:
+		p.metadataMiss = remember(metadataErr)
+	case err != nil && optional && !errors.Is(err, errUncovered):
+		p.listingError, err = remember(err), errUncovered
+	}
+	return loc, err
+}

@@ -1,0 +1,94 @@
+package locate
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// sorted is a set of segments, which may overlap, in order of start.
+type sorted struct {
+	segments []*remotereader.Segment
+	reach    []int64 // reach[i] is the greatest EndOffset in segments[:i+1]
+}
+
+func compareSegments(a, b *remotereader.Segment) int {
+	return cmp.Or(cmp.Compare(a.StartOffset, b.StartOffset), cmp.Compare(a.EndOffset, b.EndOffset), slices.Compare(a.ID[:], b.ID[:]))
+}
+
+func sortSegments(segments []*remotereader.Segment) *sorted {
+	s := new(sorted)
+	s.add(segments)
+	return s
+}
+
+// add takes little time if the segments belong near the end.
+func (s *sorted) add(segments []*remotereader.Segment) {
+	if len(segments) == 0 {
+		return
+	}
+	first, _ := slices.BinarySearchFunc(s.segments, slices.MinFunc(segments, compareSegments), compareSegments)
+	s.segments = append(s.segments, segments...)
+	slices.SortFunc(s.segments[first:], compareSegments)
+	s.measureFrom(first)
+}
+
+func (s *sorted) remove(segment *remotereader.Segment) {
+	if i := slices.Index(s.segments, segment); i >= 0 {
+		s.segments = slices.Delete(s.segments, i, i+1)
+		s.measureFrom(i)
+	}
+}
+
+// measureFrom brings reach up to date from an index on.
+func (s *sorted) measureFrom(first int) {
+	s.reach = s.reach[:first]
+	for _, segment := range s.segments[first:] {
+		s.reach = append(s.reach, max(s.end()-1, segment.EndOffset))
+	}
+}
+
+// end returns the offset after the last one in any segment, or 0.
+func (s *sorted) end() int64 {
+	if len(s.reach) == 0 {
+		return 0
+	}
+	return s.reach[len(s.reach)-1] + 1
+}
+
+// spans reports whether a segment has offset in its range.
+func (s *sorted) spans(offset int64) bool {
+	n := s.after(offset)
+	return n > 0 && s.reach[n-1] >= offset
+}
+
+// after returns the index of the first segment that starts after offset.
+func (s *sorted) after(offset int64) int {
+	return sort.Search(len(s.segments), func(i int) bool { return s.segments[i].StartOffset > offset })
+}
+
+// covering yields the segments that span offset, latest start first, which is
+// the broker's own preference.
+func (s *sorted) covering(offset int64) candidates {
+	return func(yield func(remotereader.Segment, error) bool) {
+		for i := s.after(offset) - 1; i >= 0 && s.reach[i] >= offset; i-- {
+			if s.segments[i].EndOffset >= offset && !yield(*s.segments[i], nil) {
+				return
+			}
+		}
+	}
+}
+
+// nextLiveStart returns the first start after offset of a segment that is live
+// there, or leader.Unbounded.
+func (s *sorted) nextLiveStart(v *leader.View, offset int64) int64 {
+	for _, segment := range s.segments[s.after(offset):] {
+		if liveUntil(*segment, v, segment.StartOffset) > segment.StartOffset {
+			return segment.StartOffset
+		}
+	}
+	return leader.Unbounded
+}

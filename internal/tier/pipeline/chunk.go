@@ -1,0 +1,64 @@
+package pipeline
+
+import (
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/recordbatch"
+)
+
+// A Chunk is the outcome of reading offsets [From, Next). It holds part of the
+// budget until Consumed or Discard is called.
+type Chunk struct {
+	From, Next int64
+	Epoch      int32 // the leader epoch at Next - 1, or -1
+	Location   *locate.Location
+
+	Records []*kgo.Record
+	Bytes   int64 // their Payload
+	Skipped Skipped
+	Batches []kgo.FetchBatchMetrics
+
+	stream  *stream
+	charge  int64
+	queued  bool
+	urgent  bool // its charge began as an urgent grant
+	slab    *recordbatch.Slab
+	buffers []*buffer // that Records point into
+}
+
+// Skipped counts the offsets that gave no record.
+type Skipped struct{ Aborted, Control, Compacted int64 }
+
+// Size returns the memory that the chunk holds.
+func (c *Chunk) Size() int64 { return c.charge }
+
+// Consumed gives the chunk's share of the budget back. Its memory now belongs
+// to whoever has the records.
+func (c *Chunk) Consumed() {
+	c.stream.charge(-c.charge)
+	if c.queued {
+		c.stream.queued.add(-c.charge)
+	}
+	if c.urgent {
+		c.stream.decoded.endUrgent()
+	}
+	c.charge, c.urgent = 0, false
+}
+
+// Recycle reuses the memory of a chunk whose records nobody holds any more.
+func (c *Chunk) Recycle() {
+	for _, b := range c.buffers {
+		b.release()
+	}
+	if c.slab != nil && c.stream.Reuse {
+		c.stream.recycleSlab(c.slab)
+	}
+	c.buffers, c.slab = nil, nil
+}
+
+// Discard is for a chunk whose records nobody has seen.
+func (c *Chunk) Discard() {
+	c.Consumed()
+	c.Recycle()
+}

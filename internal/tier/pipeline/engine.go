@@ -1,0 +1,162 @@
+// Package pipeline turns locations into records: many ranged reads at once,
+// decoding on every core, delivery in offset order, inside one byte budget.
+//
+// Each read of a partition is a line of stages:
+//
+//	opener   locates and opens segments ahead of need
+//	planner  cuts them into pieces and starts a download for each
+//	framer   takes the pieces in order and yields checked batches
+//	gate     holds transactional batches until their fate is proved
+//	decoder  builds records from runs of batches, in parallel
+//	emitter  hands the results to the caller, in order
+//
+// The budget is split into quotas, so that no stage waits for memory that only
+// a later stage's progress could free:
+//
+//	7/16 to 3/5  pieces in flight or waiting to be framed
+//	1/8          the same, for scans that look ahead for markers or a time
+//	1/8          batches held by gates, and records from brokers
+//	1/8 to 1/4   batches being decoded, and records waiting for a poll
+//
+// The last is granted in offset order, so whatever holds it can be delivered
+// without more. A request larger than its quota is granted when it is alone.
+//
+// What a batch inflates to is a guess until it is decoded, so the decoder keeps
+// to its grant and leaves a batch that needs more. That batch is decoded once it
+// is next for delivery, and only one such at a time may overdraw the quota.
+package pipeline
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/remotereader"
+)
+
+const (
+	// largestPiece is also the chunk size that the Aiven plugin recommends.
+	largestPiece  = 4 << 20
+	smallestPiece = 4 << 10
+
+	// opensAtOnce bounds the manifests and indexes that a client has in flight.
+	opensAtOnce = 64
+)
+
+// Config is what an Engine works from.
+type Config struct {
+	Reader remotereader.RemoteStorageReader
+
+	// Memory is the budget, in bytes.
+	Memory int64
+
+	// Rate caps the bytes of log read each second; 0 means no cap.
+	Rate int64
+
+	Committed    bool
+	KeepControl  bool
+	Decompressor kgo.Decompressor
+
+	// AbortUndecided treats a transaction as aborted if it is open where the tier
+	// ends or has a hole.
+	AbortUndecided bool
+
+	// Reuse recycles a chunk's memory once it is released, after overwriting
+	// it if Poison is set.
+	Reuse, Poison bool
+
+	// BatchMetrics fills in Chunk.Batches and Fetched.Batches.
+	BatchMetrics bool
+
+	// SkipBrokerCRC accepts a batch from a broker whatever its CRC.
+	SkipBrokerCRC bool
+}
+
+// An Engine runs the reads of one client. It is safe for concurrent use.
+type Engine struct {
+	Config
+
+	pieceSize int64
+	jobSize   int64
+	reads     *lane
+	scans     *lane
+	decoded   *quota
+	held      atomic.Int64 // by gates
+	fetched   atomic.Int64 // from brokers
+
+	opening *semaphore.Weighted
+	cores   *semaphore.Weighted
+	limiter *rate.Limiter
+
+	buffers sync.Pool // of *buffer, each of pieceSize
+	slabs   sync.Pool // of *recordbatch.Slab
+}
+
+// New returns an Engine. It starts no goroutine.
+func New(cfg Config) *Engine {
+	cores := int64(runtime.GOMAXPROCS(0))
+	reads, decoded := split(cfg.Memory, cores, cfg.Reuse)
+	e := &Engine{
+		Config:    cfg,
+		pieceSize: min(max(cfg.Memory/64, smallestPiece), largestPiece),
+		reads:     &lane{quota: newQuota(reads)},
+		scans:     &lane{quota: newQuota(cfg.Memory / 8)},
+		decoded:   newQuota(decoded),
+		opening:   semaphore.NewWeighted(opensAtOnce),
+		cores:     semaphore.NewWeighted(cores),
+	}
+	e.jobSize = e.pieceSize / 2
+	if cfg.Rate > 0 {
+		e.pieceSize = min(e.pieceSize, max(cfg.Rate/8, smallestPiece))
+		e.limiter = rate.NewLimiter(rate.Limit(cfg.Rate), int(e.pieceSize))
+	}
+	return e
+}
+
+// split gives decoding what the cores can use, and downloads the rest. Without
+// reuse they get less, as the collector keeps about as much again in garbage.
+func split(memory, cores int64, reuse bool) (reads, decoded int64) {
+	decoded = memory / 32 * min(max(cores, 4), 8)
+	if !reuse {
+		return memory / 16 * 7, decoded
+	}
+	return memory/4*3 - decoded - decoded/4, decoded // decoding may overrun a grant by a quarter
+}
+
+// InUse returns the bytes of the budget that are taken.
+func (e *Engine) InUse() int64 {
+	return e.reads.inUse() + e.scans.inUse() + e.decoded.inUse() + e.held.Load() + e.fetched.Load()
+}
+
+// Charge counts records that came from a broker, or with a negative size stops
+// counting them. They take from what gates may hold, which slows no download.
+func (e *Engine) Charge(size int64) { e.fetched.Add(size) }
+
+// holdLimit returns what one gate may hold before its batches must be proved.
+func (e *Engine) holdLimit() int64 {
+	return e.reads.share(max(e.Memory/8-e.fetched.Load(), e.Memory/32))
+}
+
+// pace waits until n more bytes fit the rate cap.
+func (e *Engine) pace(ctx context.Context, n int64) error {
+	for ; e.limiter != nil && n > 0; n -= e.pieceSize {
+		if err := e.limiter.WaitN(ctx, int(min(n, e.pieceSize))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A Source knows where one partition's offsets are. [locate.Partition] is one.
+type Source interface {
+	Locate(ctx context.Context, offset int64) (locate.Location, error)
+	AbortedAcross(ctx context.Context, offset int64) (aborted []recordbatch.AbortedTxn, proved bool, err error)
+	ReadLocal(ctx context.Context, offset int64) ([]byte, error)
+}

@@ -1,0 +1,37 @@
+package pipeline
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ktier/ktier/internal/tier/locate"
+)
+
+// ErrUndecided means that nothing proves the fate of the next transaction.
+var ErrUndecided = errors.New("a transaction is undecided")
+
+// ErrOpenAtEnd is the ErrUndecided of a transaction that is still open where the
+// log ends.
+var ErrOpenAtEnd = fmt.Errorf("%w", ErrUndecided)
+
+// A SegmentError is a failure to read one location.
+type SegmentError struct {
+	Location locate.Location
+	Object   string // empty if the segment could not be opened
+	Err      error
+}
+
+func (e *SegmentError) Error() string { return e.Err.Error() }
+func (e *SegmentError) Unwrap() error { return e.Err }
+
+// FailedLocation lets the locator, which cannot import this package, avoid the segment.
+func (e *SegmentError) FailedLocation() locate.Location { return e.Location }
+
+var (
+	// errYield ends a turn, so that a waiting partition can have one.
+	errYield = errors.New("turn over")
+
+	// errBadLanding means that a position hint did not lead to the batch that
+	// it promised.
+	errBadLanding = errors.New("bad position hint")
+)

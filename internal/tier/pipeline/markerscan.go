@@ -1,0 +1,118 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/recordbatch"
+)
+
+// A markerScan reads the log itself, and follows each transaction to its marker.
+type markerScan struct {
+	lookahead
+
+	// open is the first offset of each producer's transaction that is open at scanned.
+	open map[int64]int64
+}
+
+// step takes in the next location's batches, or the end of the tier.
+func (p *markerScan) step(ctx context.Context, until int64) error {
+	loc, err := p.source.Locate(ctx, p.scanned)
+	// A hole aborts nothing: a commit marker may lie behind it, or come back with a repair.
+	if p.engine.AbortUndecided && errors.Is(err, locate.ErrNotTiered) && len(p.open) > 0 {
+		p.abortOpen()
+		return nil
+	}
+	if errors.Is(err, locate.ErrNotTiered) {
+		return p.readLocalMarkers(ctx, until)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: its marker is not before offset %d: %w", ErrUndecided, p.scanned, err)
+	}
+	// A transaction that outlasted the gate is long, and so is the next one.
+	// Going on for a while saves starting another scan soon.
+	extra := p.engine.Memory / 8
+	stopped := false
+	err = p.engine.scan(ctx, loc, func(b *batch) (bool, error) {
+		err := p.note(b.Header, b.data)
+		p.spent += int64(b.Size)
+		if p.stable >= until {
+			extra -= int64(b.Size)
+		}
+		stopped = extra < 0
+		return !stopped, err
+	})
+	if err == nil && !stopped {
+		p.advance(loc.Until)
+	}
+	if p.stable >= until {
+		return nil
+	}
+	return err
+}
+
+// abortOpen takes the transactions that are open at scanned to have aborted there.
+func (p *markerScan) abortOpen() {
+	for producer, first := range p.open {
+		txn := recordbatch.AbortedTxn{ProducerID: producer, FirstOffset: first}
+		p.aborts = append(p.aborts, recordbatch.TxnEntry{AbortedTxn: txn, LastOffset: p.scanned})
+	}
+	clear(p.open)
+	p.stable = p.scanned
+}
+
+// readLocalMarkers is for the end of the tier. The leader's word is cheapest,
+// but it gives none if an open transaction starts just there.
+func (p *markerScan) readLocalMarkers(ctx context.Context, until int64) error {
+	if proved, err := p.askLeader(ctx); proved || err != nil {
+		return err
+	}
+	for p.stable < until {
+		before := p.scanned
+		batches, err := p.source.ReadLocal(ctx, p.scanned)
+		if err == nil {
+			err = leader.EachBatch(batches, p.note)
+		}
+		if err != nil {
+			return fmt.Errorf("%w: reading the leader at offset %d: %w", ErrUndecided, p.scanned, err)
+		}
+		if p.scanned == before {
+			return fmt.Errorf("%w: it has data at offset %d and no marker before offset %d, where the log ends", ErrOpenAtEnd, p.stable, p.scanned)
+		}
+	}
+	return nil
+}
+
+// note follows the transactions through one batch.
+func (p *markerScan) note(h recordbatch.Header, data []byte) error {
+	first, isOpen := p.open[h.ProducerID]
+	switch {
+	case h.Control():
+		marker, err := recordbatch.ParseMarker(data)
+		if err != nil {
+			return err
+		}
+		if marker == recordbatch.AbortMarker && isOpen {
+			txn := recordbatch.AbortedTxn{ProducerID: h.ProducerID, FirstOffset: first}
+			p.aborts = append(p.aborts, recordbatch.TxnEntry{AbortedTxn: txn, LastOffset: h.LastOffset})
+		}
+		if marker != recordbatch.NoMarker {
+			delete(p.open, h.ProducerID)
+		}
+	case h.Transactional() && !isOpen:
+		p.open[h.ProducerID] = h.BaseOffset
+	}
+	p.advance(h.LastOffset + 1)
+	return nil
+}
+
+func (p *markerScan) advance(offset int64) {
+	p.scanned = max(p.scanned, offset)
+	p.stable = p.scanned
+	for _, first := range p.open {
+		p.stable = min(p.stable, first)
+	}
+}

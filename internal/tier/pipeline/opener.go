@@ -1,0 +1,153 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A span is one location, opened for reading.
+type span struct {
+	loc    *locate.Location
+	reader remotereader.SegmentReader
+
+	// start is the position of the first batch, and sequence what precedes it.
+	start    int64
+	sequence sequence
+
+	// hinted is true if start came from an index or a broker, and so is not
+	// yet known to be a batch boundary. indexed is the last offset that the
+	// index gave for the batch there, or -1.
+	hinted  bool
+	indexed int64
+
+	ready chan struct{} // closed once the fields above, or err, are set
+	err   error
+
+	// ctx bounds the span's downloads; abandon ends it.
+	ctx     context.Context
+	abandon context.CancelFunc
+}
+
+// fail names the span in an error.
+func (s *span) fail(err error) error {
+	failure := &SegmentError{Location: *s.loc, Err: err}
+	if s.reader != nil {
+		failure.Object = s.reader.Name()
+	}
+	return failure
+}
+
+// A cursor is a batch boundary in a span, from which a later turn can go on.
+type cursor struct {
+	span     *span
+	pos      int64
+	sequence sequence
+}
+
+// rewound is the start of the span's segment, which needs no hint.
+func (s *span) rewound() cursor {
+	segment := &s.loc.Segment
+	return cursor{span: s, sequence: sequence{next: segment.StartOffset, end: segment.EndOffset, epoch: -1}}
+}
+
+// runOpener sends the planner one span after another, keeping a little more
+// than the planner's window open ahead of it. A span with an error is the last.
+func (d *download) runOpener(from int64, resume cursor) {
+	defer close(d.spans)
+	if resume.span != nil {
+		s := &span{loc: resume.span.loc, reader: resume.span.reader, start: resume.pos, sequence: resume.sequence, ready: make(chan struct{})}
+		close(s.ready)
+		if !d.send(s, s.loc.Segment.Size-s.start) {
+			return
+		}
+		from = s.loc.Until
+	}
+	for from < d.until {
+		for d.unplanned.Load() > 2*d.window.Load() {
+			select {
+			case <-d.planned:
+			case <-d.ctx.Done():
+				return
+			}
+		}
+		loc, err := d.source.Locate(d.ctx, from)
+		s := &span{loc: &loc, ready: make(chan struct{}), err: err}
+		if err != nil {
+			close(s.ready)
+			d.send(s, 0)
+			return
+		}
+		d.wg.Go(func() {
+			defer close(s.ready)
+			if err := d.open(s); err != nil {
+				s.err = s.fail(err)
+			}
+		})
+		if !d.send(s, loc.Segment.Size) {
+			return
+		}
+		from = loc.Until
+	}
+}
+
+func (d *download) send(s *span, size int64) bool {
+	s.ctx, s.abandon = context.WithCancel(d.ctx)
+	d.unplanned.Add(size)
+	select {
+	case d.spans <- sized{s, size}:
+		return true
+	case <-d.ctx.Done():
+		return false
+	}
+}
+
+// sized is a span with what it added to download.unplanned.
+type sized struct {
+	*span
+	size int64
+}
+
+// open opens the segment and finds where in it to begin.
+func (d *download) open(s *span) (err error) {
+	loc := s.loc
+	if loc.Segment.Size < 0 {
+		return fmt.Errorf("segment %s has size %d: %w", loc.Segment.ID, loc.Segment.Size, remotereader.ErrCorrupt)
+	}
+	if err := d.engine.opening.Acquire(d.ctx, 1); err != nil {
+		return err
+	}
+	defer d.engine.opening.Release(1)
+	if s.reader, err = d.engine.Reader.Open(d.ctx, loc.Segment); err != nil {
+		s.reader = nil
+		return err
+	}
+	s.sequence = s.rewound().sequence
+	hint := recordbatch.OffsetEntry{Offset: -1, Position: loc.Position}
+	if hint.Position < 0 && loc.From > loc.Segment.StartOffset {
+		hint = lookUp(d.ctx, s)
+	}
+	if hint.Position > 0 && hint.Position < loc.Segment.Size && loc.From > loc.Segment.StartOffset {
+		s.start, s.indexed, s.hinted = hint.Position, hint.Offset, true
+	}
+	return nil
+}
+
+// lookUp finds a batch before the one that holds the span's first offset, so
+// that the first batch to be delivered has a predecessor to vouch for its base
+// offset. An index that is absent or damaged only means a longer scan.
+func lookUp(ctx context.Context, s *span) recordbatch.OffsetEntry {
+	raw, err := s.reader.ReadIndex(ctx, remotereader.OffsetIndex)
+	if err != nil {
+		return recordbatch.OffsetEntry{}
+	}
+	index, err := recordbatch.ParseOffsetIndex(raw, s.loc.Segment.StartOffset)
+	if err != nil {
+		return recordbatch.OffsetEntry{}
+	}
+	entry, _ := index.Floor(s.loc.From - 1)
+	return entry
+}

@@ -1,0 +1,62 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/recordbatch"
+)
+
+// pinned is a Source whose first location is already known.
+type pinned struct {
+	Source
+	loc locate.Location
+}
+
+func (p pinned) Locate(context.Context, int64) (locate.Location, error) { return p.loc, nil }
+
+// scan shows visit the batches of one location, with their CRCs checked, until
+// it returns false. It never waits for a reader of records, so one may call it.
+func (e *Engine) scan(ctx context.Context, loc locate.Location, visit func(*batch) (more bool, err error)) error {
+	var resume cursor
+	for {
+		f := &framer{from: loc.From, download: e.startDownload(ctx, e.scans, pinned{loc: loc}, loc.From, loc.From+1, resume)}
+		err := visitAll(f, visit)
+		at := f.at
+		f.stop()
+		switch {
+		case errors.Is(err, errBadLanding):
+			resume = at.span.rewound()
+		case errors.Is(err, errYield):
+			resume = at
+		default:
+			return err
+		}
+	}
+}
+
+func visitAll(f *framer, visit func(*batch) (bool, error)) error {
+	for {
+		b, err := f.next()
+		if errors.Is(err, io.EOF) || err == nil && b.endsSpan() {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		more := false
+		if err = recordbatch.Verify(b.data); err == nil {
+			more, err = visit(&b)
+		}
+		b.release()
+		if err != nil {
+			return b.fail(err)
+		}
+		if !more {
+			return nil
+		}
+		f.advanced.Add(int64(b.Size))
+	}
+}

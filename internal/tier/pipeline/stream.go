@@ -1,0 +1,238 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"io"
+	"runtime"
+	"sync"
+
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/recordbatch"
+)
+
+// A stream is one call of Read. Its goroutine frames, gates and cuts jobs; the
+// emitter and each job have their own.
+type stream struct {
+	*Engine
+	ctx     context.Context
+	source  Source
+	until   int64
+	deliver func(*Chunk)
+
+	framer *framer
+	gate   gate
+	prover prover
+	next   int64 // the first offset that no job covers
+	framed int64 // the first offset after the batches in the gate
+	onHold int64 // this stream's part of Engine.held
+
+	job     *job  // being filled
+	prepaid int64 // granted for a large batch that is still being assembled
+	jobs    chan *job
+	wg      sync.WaitGroup
+
+	// own limits the stream to its share of Engine.decoded. queued counts the
+	// part that has been delivered and is waiting for a poll.
+	own, queued *quota
+
+	estimator estimator
+}
+
+// Read delivers a partition's offsets [from, until) as chunks, in order and with
+// no gap, from one goroutine at a time. It returns nil once it has, and
+// locate.ErrNotTiered if the tier ends first. After any other error, the chunks
+// delivered are right, and the next offset is the one that failed.
+func (e *Engine) Read(ctx context.Context, source Source, from, until int64, deliver func(*Chunk)) error {
+	s := &stream{
+		Engine: e, source: source, until: until, deliver: deliver,
+		gate:   gate{committed: e.Committed, open: make(map[int64]*recordbatch.Marker)},
+		prover: newProver(e, source),
+		next:   from,
+		jobs:   make(chan *job, 2*runtime.GOMAXPROCS(0)+2),
+		own:    newQuota(0), queued: newQuota(0),
+	}
+	var cancel context.CancelFunc
+	s.ctx, cancel = context.WithCancel(ctx)
+	defer cancel()
+
+	var emitErr error
+	s.wg.Go(func() { emitErr = s.runEmitter(cancel) })
+	err := s.takeTurns()
+	if flushErr := s.flush(); flushErr != nil {
+		err = flushErr
+	}
+	close(s.jobs)
+	s.wg.Wait()
+	if emitErr != nil {
+		return emitErr
+	}
+	return err
+}
+
+func (s *stream) takeTurns() error {
+	var resume cursor
+	for {
+		s.framer = &framer{
+			download: s.startDownload(s.ctx, s.reads, s.source, s.next, s.until, resume),
+			from:     s.next, beforeWait: s.flush, beforeLarge: s.prepay,
+		}
+		err := s.turn()
+		resume = s.framer.at
+		if errors.Is(err, errBadLanding) {
+			resume = resume.span.rewound()
+		} else if resume.span != nil && s.framer.landing() {
+			resume = cursor{} // the hint has yet to be checked
+		}
+		if s.gate.holding() {
+			if resume = s.gate.front().at; resume.span.hinted && resume.pos == resume.span.start {
+				resume = cursor{}
+			}
+		}
+		s.framer.stop()
+		s.gate.drop()
+		s.syncHold()
+		s.refund()
+		if !errors.Is(err, errYield) && !errors.Is(err, errBadLanding) {
+			return err
+		}
+		if err := s.flush(); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *stream) turn() error {
+	for s.next < s.until {
+		b, err := s.framer.next()
+		switch {
+		case errors.Is(err, errYield) || s.ctx.Err() != nil && err != nil:
+			return err
+		case err != nil:
+			return s.finish(err)
+		case b.endsSpan():
+			s.framed = b.at.span.loc.Until
+		default:
+			s.framed = b.LastOffset + 1
+		}
+		if err := s.gate.push(b); err != nil {
+			return err
+		}
+		if err := s.release(); err != nil {
+			return err
+		}
+		if s.gate.bytes > s.holdLimit() {
+			if err := s.settle(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// finish handles the framer's last word. Where it ran out of log rather than
+// failed, the held batches are sound, and may yet be proved.
+func (s *stream) finish(cause error) error {
+	var hole *locate.HoleError
+	if errors.Is(cause, io.EOF) || errors.Is(cause, locate.ErrNotTiered) || errors.Is(cause, errBadLanding) || errors.As(cause, &hole) {
+		if err := s.settle(); err != nil {
+			return err
+		}
+	}
+	if s.next >= s.until {
+		return nil
+	}
+	return cause
+}
+
+// release moves the decided batches from the gate into jobs.
+func (s *stream) release() error {
+	defer s.syncHold()
+	for s.next < s.until {
+		b, aborted, ok := s.gate.pop()
+		if !ok {
+			// A held batch that is past the end need not be decided.
+			if s.gate.holding() && s.gate.front().BaseOffset >= s.until {
+				return s.add(batch{at: s.gate.front().at}, false)
+			}
+			break
+		}
+		s.framer.advanced.Add(int64(b.Size))
+		if err := s.add(b, aborted); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// settle empties the gate by proof, or as much of it as can be proved.
+func (s *stream) settle() error {
+	for s.gate.holding() && s.next < s.until {
+		if err := s.flush(); err != nil {
+			return err
+		}
+		front := s.gate.front()
+		from := max(front.BaseOffset, s.next)
+		aborted, stable, proofErr := s.prover.prove(s.ctx, from, min(s.framed, s.until))
+		if stable > from {
+			s.gate.list(aborted, stable)
+			if err := s.release(); err != nil {
+				return err
+			}
+		} else if proofErr != nil {
+			return proofErr
+		}
+	}
+	return nil
+}
+
+func (s *stream) syncHold() {
+	if s.onHold != s.gate.bytes {
+		s.held.Add(s.gate.bytes - s.onHold)
+		s.onHold = s.gate.bytes
+	}
+}
+
+// prepay takes a large batch's share of the budget before it is assembled, so
+// that partitions do not each hold one. Grants must keep to offset order, so
+// everything before the batch goes first.
+func (s *stream) prepay(h recordbatch.Header) error {
+	if err := s.settle(); err != nil {
+		return err
+	}
+	if err := s.flush(); err != nil {
+		return err
+	}
+	s.refund()
+	cost := s.cost(h)
+	if err := s.acquire(cost); err != nil {
+		return err
+	}
+	s.prepaid = cost
+	return nil
+}
+
+func (s *stream) refund() {
+	s.charge(-s.prepaid)
+	s.prepaid = 0
+}
+
+func (s *stream) acquire(n int64) error {
+	s.own.resize(s.reads.share(s.decoded.size))
+	if err := s.own.acquire(s.ctx, n); err != nil {
+		return err
+	}
+	err := s.decoded.acquire(s.ctx, n)
+	if err != nil {
+		s.own.add(-n)
+	}
+	return err
+}
+
+// charge takes n bytes without waiting, or gives back -n.
+func (s *stream) charge(n int64) {
+	if n != 0 {
+		s.own.add(n)
+		s.decoded.add(n)
+	}
+}
