@@ -12,15 +12,12 @@ import (
 	"github.com/ktier/ktier/internal/testing/demo"
 	"github.com/ktier/ktier/internal/testing/embedded"
 	"github.com/ktier/ktier/remotereader/aiven"
-	"github.com/ktier/ktier/remotereader/s3"
+	"github.com/ktier/ktier/remotereader/file"
 )
 
 func Example() {
 	ctx := context.Background()
-	store, err := s3.Open(ctx, "kafka-tier", s3.Options{})
-	if err != nil {
-		log.Fatal(err)
-	}
+	store := file.New("/mnt/kafka-tier") // for a bucket, see the packages s3, gcs and azure
 	client, err := consumer.NewClient(aiven.New(store, aiven.Options{Prefix: "tiered/"}),
 		kgo.SeedBrokers("localhost:9092"),
 		kgo.ConsumeTopics("orders"),

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/testing/batchtest"
 	"github.com/ktier/ktier/internal/testing/embedded"
 	"github.com/ktier/ktier/internal/testing/memstore"
@@ -212,4 +213,7 @@ func joined(parts ...polltest.Records) polltest.Records {
 	return all
 }
 
-var readCommitted = polltest.Isolation(true)
+var (
+	readCommitted = polltest.Isolation(true)
+	noFallback    = consumer.Fallback(fallback.Off())
+)

@@ -28,7 +28,7 @@ func (h *recordHookCounts) OnFetchRecordUnbuffered(_ *kgo.Record, polled bool) {
 }
 
 func TestLeavingRecordsKeepsTheReadAhead(t *testing.T) {
-	for name, buffers := range map[string]kgo.Opt{"own buffers": dropinNothing, "reused buffers": consumer.PoisonBuffers()} {
+	for name, buffers := range map[string]kgo.Opt{"own buffers": kgo.WithHooks(), "reused buffers": consumer.PoisonBuffers()} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, embedded.Options{}, 2, func(w *world) {
 				w.fill(5)

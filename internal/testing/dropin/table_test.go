@@ -1,4 +1,4 @@
-package consumer_test
+package dropin
 
 import (
 	"go/ast"
@@ -70,7 +70,7 @@ func dropinKgoNames(t *testing.T) map[string]bool {
 
 // dropinTable returns the verdict on each name in the manual's table.
 func dropinTable(t *testing.T) map[string]string {
-	manual, err := os.ReadFile("../docs/franz-go.md")
+	manual, err := os.ReadFile("../../../docs/franz-go.md")
 	if err != nil {
 		t.Fatal(err)
 	}

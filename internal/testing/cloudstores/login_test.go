@@ -1,4 +1,4 @@
-package httpstore_test
+package cloudstores
 
 import (
 	"context"

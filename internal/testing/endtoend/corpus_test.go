@@ -1,4 +1,4 @@
-package consumer_test
+package endtoend
 
 import (
 	"fmt"
@@ -23,7 +23,10 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-var noFallback = consumer.Fallback(fallback.Off())
+var (
+	readCommitted = polltest.Isolation(true)
+	noFallback    = consumer.Fallback(fallback.Off())
+)
 
 // A corpusRun reads a recorded cluster with fallback off.
 type corpusRun struct {

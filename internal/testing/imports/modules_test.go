@@ -1,0 +1,65 @@
+package imports
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const maxModules = 30
+
+// tidyModules returns the modules that "go mod tidy" puts in the go.sum of a new
+// program that imports the packages. They include all that the packages' tests import.
+func tidyModules(t *testing.T, packages ...string) []string {
+	t.Helper()
+	if os.Getenv("CI") != "true" || testing.Short() {
+		t.Skip(`it needs the modules that "go mod tidy" downloads: run that, and set CI=true`)
+	}
+	checkout, err := filepath.Abs("../../..")
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir, source := t.TempDir(), "package main\n"
+	for _, name := range packages {
+		source += fmt.Sprintf("import _ %q\n", module+name)
+	}
+	write(t, filepath.Join(dir, "main.go"), source+"func main() {}\n")
+	write(t, filepath.Join(dir, "go.mod"),
+		fmt.Sprintf("module example.com/user\n\ngo 1.26.0\n\nrequire %s %s\n\nreplace %[1]s => %[3]q\n", modulePath, version, checkout))
+	run(t, dir, []string{"GOPROXY=off", "GOSUMDB=off"}, "go", "mod", "tidy")
+	sums, err := os.ReadFile(filepath.Join(dir, "go.sum"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	modules := []string{modulePath} // a module that is replaced by a folder has no line in go.sum
+	for line := range strings.Lines(string(sums)) {
+		modules = append(modules, strings.Fields(line)[0])
+	}
+	slices.Sort(modules)
+	modules = slices.Compact(modules)
+	t.Logf("go.sum has %d modules", len(modules))
+	return modules
+}
+
+func TestAProgramWithNoCloudGetsFewModules(t *testing.T) {
+	if modules := tidyModules(t, "consumer", "remotereader/aiven", "remotereader/file"); len(modules) > maxModules {
+		t.Errorf("go.sum has %d modules, want at most %d:\n%s", len(modules), maxModules, strings.Join(modules, "\n"))
+	}
+}
+
+func TestAProgramGetsOnlyItsOwnCloudsModules(t *testing.T) {
+	for _, store := range stores {
+		t.Run(store, func(t *testing.T) {
+			modules := tidyModules(t, packagesFor(store)...)
+			for cloud, prefixes := range sdks {
+				found := slices.DeleteFunc(slices.Clone(modules), func(name string) bool { return !hasAnyPrefix(name, prefixes) })
+				if (len(found) > 0) != (cloud == store) {
+					t.Errorf("of the SDK for %s, go.sum has %v", cloud, found)
+				}
+			}
+		})
+	}
+}
