@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ktier/ktier/internal/franz"
 	"github.com/ktier/ktier/internal/tier/leader"
 )
 
@@ -32,8 +33,8 @@ type autocommitState struct {
 }
 
 // withoutAutocommit returns the option that stops the embedded client's timer.
-func withoutAutocommit(mode commitMode) kgo.Opt {
-	if mode == commitDefault {
+func withoutAutocommit(mode franz.CommitMode) kgo.Opt {
+	if mode == franz.CommitDefault {
 		return kgo.DisableAutoCommit() // which also spares each poll a pass over all partitions
 	}
 	return kgo.AutoCommitInterval(neverAutocommit)
@@ -42,7 +43,7 @@ func withoutAutocommit(mode commitMode) kgo.Opt {
 // runAutocommit commits at each tick until the member leaves the group.
 func (m *member) runAutocommit() {
 	c := m.c
-	ticker := time.NewTicker(c.autocommitInterval)
+	ticker := time.NewTicker(c.opts.AutocommitInterval)
 	defer ticker.Stop()
 	callback := c.commitCallback()
 	for {
@@ -79,7 +80,7 @@ func (m *member) autocommit(ctx context.Context, commit func(context.Context, ma
 		req.Topics = slices.DeleteFunc(req.Topics, func(t kmsg.OffsetCommitRequestTopic) bool { return len(t.Partitions) == 0 })
 		return nil
 	}
-	commit(withPreCommit(ctx, kgo.PreCommitFnContext, refresh), m.committableOffsets(), onDone)
+	commit(franz.WithPreCommit(ctx, kgo.PreCommitFnContext, refresh), m.committableOffsets(), onDone)
 }
 
 // committableOffsets returns what plain kgo would autocommit.
@@ -92,7 +93,7 @@ func (m *member) committableOffsets() offsets {
 	committable := make(offsets)
 	for p := range m.owned() {
 		at, ok := p.committable, p.hasPosition
-		if c.mode == commitMarks {
+		if c.opts.Mode == franz.CommitMarks {
 			at, ok = marks.get(p.key)
 		}
 		if ok {
@@ -105,7 +106,7 @@ func (m *member) committableOffsets() offsets {
 // pollStarts makes the previous poll committable under default autocommit. The
 // caller holds c.mu, as for the rest of this file.
 func (m *member) pollStarts() {
-	if m.c.mode != commitDefault {
+	if m.c.opts.Mode != franz.CommitDefault {
 		return
 	}
 	m.followSeeks()
@@ -126,7 +127,7 @@ func (m *member) resetAtNextPoll(p *partition) {
 
 // tracksCommittable reports whether autocommit goes by autocommitState.
 func (m *member) tracksCommittable() bool {
-	return m.c.mode == commitDefault || m.c.mode == commitGreedy
+	return m.c.opts.Mode == franz.CommitDefault || m.c.opts.Mode == franz.CommitGreedy
 }
 
 // raiseCommittable keeps autocommit from undoing a commit.
@@ -134,7 +135,7 @@ func (m *member) raiseCommittable(p *partition, commit kgo.EpochOffset) {
 	if !p.committable.Less(commit) {
 		return
 	}
-	if p.committable = commit; m.c.mode == commitDefault {
+	if p.committable = commit; m.c.opts.Mode == franz.CommitDefault {
 		m.resetAtNextPoll(p)
 	}
 }

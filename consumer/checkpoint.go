@@ -30,7 +30,7 @@ func (c *Client) Checkpoint() (plan Plan, ok bool) {
 			if p.until != leader.Unbounded {
 				r.From, r.Until = min(r.From, p.until), new(p.until)
 			}
-		case p.bounds != nil && p.want.at == p.bounds.From:
+		case p.bounds != nil && p.want.At == p.bounds.From:
 			r = *p.bounds
 		default:
 			return Plan{}, false

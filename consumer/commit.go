@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ktier/ktier/internal/franz"
 	"github.com/ktier/ktier/internal/tier/leader"
 )
 
@@ -14,8 +15,8 @@ type commitFunc = func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommi
 
 // commitCallback returns the user's kgo.AutoCommitCallback, or kgo's default.
 func (c *Client) commitCallback() commitFunc {
-	if c.onCommit != nil {
-		return c.onCommit
+	if c.opts.OnCommit != nil {
+		return c.opts.OnCommit
 	}
 	callback, _ := c.OptValue(kgo.AutoCommitCallback).(commitFunc)
 	return callback
@@ -95,7 +96,7 @@ func (c *Client) CommitUncommittedOffsets(ctx context.Context) error {
 
 // CommitMarkedOffsets is kgo's.
 func (c *Client) CommitMarkedOffsets(ctx context.Context) error {
-	if c.mode != commitMarks {
+	if c.opts.Mode != franz.CommitMarks {
 		return nil
 	}
 	return c.commit(ctx, c.MarkedOffsets())

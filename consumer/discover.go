@@ -1,24 +1,21 @@
 package consumer
 
 import (
-	"context"
-	"fmt"
+	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
+	"github.com/ktier/ktier/internal/franz"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
 )
 
 // A discovery assigns partitions to a client that has no group.
 type discovery struct {
-	c                *Client
-	include, exclude []*regexp.Regexp
-	nudged           chan struct{}
+	c      *Client
+	nudged chan struct{}
 
 	// These are guarded by c.mu.
 	topics  map[string]bool // consumed whole; true once found
@@ -27,37 +24,25 @@ type discovery struct {
 	scanned bool                 // a regex has been matched against the cluster
 }
 
-func newDiscovery(c *Client) (*discovery, error) {
+func newDiscovery(c *Client) *discovery {
 	d := &discovery{
 		c: c, nudged: make(chan struct{}, 1),
 		topics: make(map[string]bool), removed: make(map[leader.Key]bool), missing: make(map[string]time.Time),
 	}
-	if !c.regex {
-		for _, topic := range c.topics {
+	if !c.opts.Regex {
+		for _, topic := range c.opts.Topics {
 			d.topics[topic] = false
 		}
-		return d, nil
 	}
-	for i, pattern := range slices.Concat(c.topics, c.excluded) {
-		re, err := regexp.Compile(pattern)
-		if err != nil {
-			return nil, err
-		}
-		if i < len(c.topics) {
-			d.include = append(d.include, re)
-		} else {
-			d.exclude = append(d.exclude, re)
-		}
-	}
-	return d, nil
+	return d
 }
 
 func (d *discovery) begin() {
 	c := d.c
-	c.AddConsumePartitions(c.pinned)
+	c.AddConsumePartitions(c.opts.Pinned)
 	c.mu.Lock()
 	for _, r := range c.cfg.ranges {
-		c.assign(r.key(), exactly(r.start()), true).bounds = &r
+		c.assign(r.key(), franz.Exactly(r.start()), true).bounds = &r
 	}
 	c.unlock()
 	c.wg.Go(d.run)
@@ -70,7 +55,7 @@ func (d *discovery) complete() bool {
 			return false
 		}
 	}
-	return d.scanned || !d.c.regex
+	return d.scanned || !d.c.opts.Regex
 }
 
 func (d *discovery) run() {
@@ -79,15 +64,15 @@ func (d *discovery) run() {
 		c.mu.Lock()
 		names := slices.Collect(maps.Keys(d.topics))
 		c.unlock()
-		if c.regex || len(names) > 0 {
+		if c.opts.Regex || len(names) > 0 {
 			d.discover(names)
 		}
 		c.mu.Lock()
-		wait := c.metadataMaxAge
+		wait := c.opts.MetadataMaxAge
 		if d.complete() && len(d.missing) == 0 {
 			tries = 0
 		} else {
-			wait = min(wait, viewWait(tries+1))
+			wait = min(wait, tier.ViewWait(tries+1))
 		}
 		c.unlock()
 		select {
@@ -101,7 +86,7 @@ func (d *discovery) run() {
 
 func (d *discovery) discover(names []string) {
 	c := d.c
-	found, err := d.list(c.ctx, names)
+	found, err := c.lookUp(c.ctx, c.tier, names)
 	if c.ctx.Err() != nil {
 		return
 	}
@@ -113,7 +98,7 @@ func (d *discovery) discover(names []string) {
 		}
 		return
 	}
-	if c.regex {
+	if c.opts.Regex {
 		for topic := range d.topics {
 			// One broker's metadata can lag, and a purged topic starts again.
 			_, exists := found[topic]
@@ -122,84 +107,30 @@ func (d *discovery) discover(names []string) {
 				delete(d.missing, topic)
 			case !missing:
 				d.missing[topic] = time.Now()
-			case time.Since(since) >= c.deletedAfter:
+			case time.Since(since) >= c.opts.DeletedAfter:
 				d.purge(topic)
 			}
 		}
 		d.scanned = true
 	}
 	for topic, f := range found {
-		if _, wanted := d.topics[topic]; !wanted && !c.regex {
+		if _, wanted := d.topics[topic]; !wanted && !c.opts.Regex {
 			continue
 		}
-		if f.err != nil {
-			if c.cluster == nil || !leader.Transient(f.err) {
-				c.notice(topic, -1, f.err)
+		if f.Err != nil {
+			if errors.Is(f.Err, locate.ErrBucket) || !leader.Transient(f.Err) {
+				c.notice(topic, -1, f.Err)
 			}
 			continue
 		}
 		d.topics[topic] = true
-		for _, index := range f.partitions {
+		for _, index := range f.Partitions {
 			if key := (leader.Key{Topic: topic, Partition: index}); c.partitions[key] == nil && !d.removed[key] {
-				c.assign(key, describe(c.start), false)
+				c.assign(key, franz.Describe(c.opts.Start), false)
 			}
 		}
 	}
 	c.wake()
-}
-
-type foundTopic struct {
-	partitions []int32
-	err        error
-}
-
-// list returns the partitions of the named topics, or of all that the regex matches.
-func (d *discovery) list(ctx context.Context, names []string) (map[string]foundTopic, error) {
-	if !d.c.regex {
-		return d.c.listTopics(ctx, names)
-	}
-	found, err := d.c.listTopics(ctx, nil)
-	maps.DeleteFunc(found, func(topic string, _ foundTopic) bool {
-		matches := func(re *regexp.Regexp) bool { return re.MatchString(topic) }
-		return !slices.ContainsFunc(d.include, matches) || slices.ContainsFunc(d.exclude, matches)
-	})
-	return found, err
-}
-
-// listTopics returns the partitions of the named topics, or with none of all
-// that are not internal.
-func (c *Client) listTopics(ctx context.Context, names []string) (map[string]foundTopic, error) {
-	found := make(map[string]foundTopic)
-	if c.cluster == nil {
-		for _, name := range names {
-			stored, err := c.finder.StoredTopic(ctx, name)
-			found[name] = foundTopic{stored.Partitions, err}
-		}
-		return found, nil
-	}
-	req := kmsg.NewPtrMetadataRequest()
-	req.AllowAutoTopicCreation = c.autoCreate
-	for _, name := range names {
-		req.Topics = append(req.Topics, kmsg.MetadataRequestTopic{Topic: &name})
-	}
-	resp, err := req.RequestWith(ctx, c.Client)
-	if err != nil {
-		return nil, fmt.Errorf("listing topics: %w", err)
-	}
-	for _, topic := range resp.Topics {
-		if topic.Topic == nil || topic.IsInternal && len(names) == 0 {
-			continue
-		}
-		f := foundTopic{err: kerr.ErrorForCode(topic.ErrorCode)}
-		for _, p := range topic.Partitions {
-			f.partitions = append(f.partitions, p.Partition)
-		}
-		if slices.Sort(f.partitions); f.err == nil && len(f.partitions) == 0 {
-			f.err = kerr.LeaderNotAvailable
-		}
-		found[*topic.Topic] = f
-	}
-	return found, nil
 }
 
 func (d *discovery) purge(topic string) {

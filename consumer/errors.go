@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/locate"
-	"github.com/ktier/ktier/internal/tier/pipeline"
-	"github.com/ktier/ktier/remotereader"
 )
 
 // ErrDone is what a poll returns once every partition has been delivered up to
@@ -26,46 +24,16 @@ var (
 // A StorageError is a failure of storage that the broker did not make up for:
 // fallback is off, no broker has the offset, or the broker is failing too.
 // Nothing has been skipped, and the client keeps trying, except at the open
-// transaction that [NoBroker] describes.
-type StorageError struct {
-	Topic     string
-	Partition int32
-
-	// Offset is the next one that the partition needs.
-	Offset int64
-
-	// Object is the segment's key, if the failure got as far as one.
-	Object string
-
-	Reason fallback.Reason
-	Err    error
-
-	// BrokerErr is why the broker is not serving Offset either. It is nil if
-	// the broker was not asked.
-	BrokerErr error
-
-	segmentEnd int64 // the first offset after the bad location; 0 if there is none
-}
-
-func (e *StorageError) Error() string {
-	text := fmt.Sprintf("reading %s-%d at offset %d from storage", e.Topic, e.Partition, e.Offset)
-	if e.Object != "" {
-		text += ", object " + e.Object
-	}
-	text += fmt.Sprintf(" (%s): %v", e.Reason, e.Err)
-	if e.BrokerErr != nil {
-		text += fmt.Sprintf("; and from the broker: %v", e.BrokerErr)
-	}
-	return text
-}
-
-// Unwrap returns the causes.
-func (e *StorageError) Unwrap() []error {
-	if e.BrokerErr == nil {
-		return []error{e.Err}
-	}
-	return []error{e.Err, e.BrokerErr}
-}
+// transaction that [NoBroker] describes. Its fields are:
+//
+//	Topic     string
+//	Partition int32
+//	Offset    int64           // the next one that the partition needs
+//	Object    string          // the segment's key, if the failure got as far as one
+//	Reason    fallback.Reason
+//	Err       error
+//	BrokerErr error           // why the broker is not serving Offset; nil if it was not asked
+type StorageError = tier.StorageError
 
 // A LostError says that offsets [From, Until) no longer exist, and that the
 // partition goes on after them. [ReportLoss] says when polls return it for
@@ -115,38 +83,4 @@ func (e *UntilError) Error() string {
 	}
 	return fmt.Sprintf("the timestamps of %s-%d are out of order: the end time %s would stop it at offset %d, before records that are stamped earlier",
 		e.Topic, e.Partition, end, e.Offset)
-}
-
-func storageError(topic string, partition int32, offset int64, err error) *StorageError {
-	e := &StorageError{Topic: topic, Partition: partition, Offset: offset, Reason: reasonFor(err), Err: err}
-	if segment, ok := errors.AsType[*pipeline.SegmentError](err); ok {
-		e.Object, e.segmentEnd = segment.Object, segment.Location.Until
-	} else if until, ok := locate.ResumeAt(err); ok {
-		e.segmentEnd = until
-	}
-	return e
-}
-
-// reasonFor prefers what the store said to what we were doing at the time.
-func reasonFor(err error) fallback.Reason {
-	for _, kind := range []struct {
-		err    error
-		reason fallback.Reason
-	}{
-		{remotereader.ErrDenied, fallback.Denied},
-		{remotereader.ErrExpired, fallback.Expired},
-		{remotereader.ErrThrottled, fallback.Throttled},
-		{remotereader.ErrArchived, fallback.Archived},
-		{remotereader.ErrUnavailable, fallback.Unavailable},
-		{remotereader.ErrMissing, fallback.Missing},
-		{remotereader.ErrCorrupt, fallback.Corrupt},
-		{remotereader.ErrUnsupported, fallback.Unsupported},
-		{pipeline.ErrUndecided, fallback.Undecided},
-		{locate.ErrUnlocated, fallback.Unlocated},
-	} {
-		if errors.Is(err, kind.err) {
-			return kind.reason
-		}
-	}
-	return fallback.Unavailable
 }

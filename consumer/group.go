@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/franz"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -19,7 +21,7 @@ type member struct {
 	c             *Client
 	transactional bool
 	constructed   chan struct{} // callbacks can come before the constructor returns
-	seeks         seekCounter
+	seeks         franz.SeekCounter
 
 	autocommitCtx  context.Context // ends when the member leaves the group
 	stopAutocommit context.CancelFunc
@@ -50,7 +52,7 @@ func newMember(c *Client) *member {
 		c: c, constructed: make(chan struct{}), topicIDs: make(map[string]remotereader.UUID),
 		leaving: make(map[leader.Key]*partition), abandoned: make(map[leader.Key]*partition),
 	}
-	m.seeks.user, m.inTxn = c.logger, make(map[*partition]bool)
+	m.seeks.User, m.inTxn = c.opts.Logger, make(map[*partition]bool)
 	return m
 }
 
@@ -62,8 +64,8 @@ func (m *member) options() []kgo.Opt {
 	if m.transactional {
 		opts = append(opts, kgo.OnPartitionsAssigned(m.onAssigned))
 	}
-	if m.c.mode != commitManual {
-		opts = append(opts, withoutAutocommit(m.c.mode))
+	if m.c.opts.Mode != franz.CommitManual {
+		opts = append(opts, withoutAutocommit(m.c.opts.Mode))
 	}
 	return opts
 }
@@ -72,7 +74,7 @@ func (m *member) options() []kgo.Opt {
 func (m *member) begin() {
 	c := m.c
 	m.autocommitCtx, m.stopAutocommit = context.WithCancel(c.ctx)
-	if c.mode != commitManual {
+	if c.opts.Mode != franz.CommitManual {
 		c.wg.Go(m.runAutocommit)
 	}
 	if c.cfg.until != nil {
@@ -99,8 +101,8 @@ func (m *member) onAssigned(ctx context.Context, cl *kgo.Client, assigned map[st
 	c.mu.Lock()
 	m.abandon(m.named(assigned))
 	c.unlock()
-	if c.assigned != nil {
-		c.assigned(ctx, cl, assigned)
+	if c.opts.OnAssigned != nil {
+		c.opts.OnAssigned(ctx, cl, assigned)
 	}
 }
 
@@ -111,14 +113,14 @@ func (m *member) adjust(ctx context.Context, fetched map[string]map[int32]kgo.Of
 	commits := make(offsets)
 	for topic, partitions := range fetched {
 		for index, offset := range partitions {
-			if offset != c.start {
+			if offset != c.opts.Start {
 				commits.set(topic, index, offset.EpochOffset())
 			}
 		}
 	}
-	if c.adjust != nil {
+	if c.opts.Adjust != nil {
 		var err error
-		if fetched, err = c.adjust(ctx, fetched); err != nil {
+		if fetched, err = c.opts.Adjust(ctx, fetched); err != nil {
 			return nil, err
 		}
 	}
@@ -146,11 +148,11 @@ func (m *member) assign(key leader.Key, offset kgo.Offset, commits, positions of
 		earlier = old
 	}
 	sought := known && (earlier == nil || at != earlier.mirrored)
-	want := describe(offset)
+	want := franz.Describe(offset)
 	if sought {
-		want = exactly(at)
+		want = franz.Exactly(at)
 	}
-	resumes := committed && want.kind == atExact && want.at == commit.Offset
+	resumes := committed && want.Kind == tier.AtOffset && want.At == commit.Offset
 
 	p := m.c.assign(key, want, committed || sought)
 	if p.mirrored = at; !known {
@@ -176,7 +178,7 @@ func (m *member) onRevoked(ctx context.Context, cl *kgo.Client, revoked map[stri
 	c := m.c
 	c.mu.Lock()
 	m.reconcile()
-	if m.mirrorPositions(); c.mode == commitMarks && c.revoked != nil {
+	if m.mirrorPositions(); c.opts.Mode == franz.CommitMarks && c.opts.OnRevoked != nil {
 		m.mirrorMarks()
 	}
 	m.startLeaving(m.named(revoked))
@@ -190,9 +192,9 @@ func (m *member) onRevoked(ctx context.Context, cl *kgo.Client, revoked map[stri
 	defer m.finishLeaving()
 
 	switch {
-	case c.revoked != nil:
-		c.revoked(ctx, cl, revoked)
-	case c.mode != commitManual: // what kgo's default callback would have done
+	case c.opts.OnRevoked != nil:
+		c.opts.OnRevoked(ctx, cl, revoked)
+	case c.opts.Mode != franz.CommitManual: // what kgo's default callback would have done
 		m.autocommit(cl.Context(), c.CommitOffsetsSync, c.commitCallback())
 	}
 }
@@ -207,10 +209,10 @@ func (m *member) onLost(ctx context.Context, cl *kgo.Client, lost map[string][]i
 	defer m.finishLeaving()
 
 	switch {
-	case c.lost != nil:
-		c.lost(ctx, cl, lost)
-	case c.revoked != nil && m.transactional:
-		c.revoked(ctx, cl, lost)
+	case c.opts.OnLost != nil:
+		c.opts.OnLost(ctx, cl, lost)
+	case c.opts.OnRevoked != nil && m.transactional:
+		c.opts.OnRevoked(ctx, cl, lost)
 	}
 }
 

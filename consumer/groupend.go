@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktier/ktier/internal/await"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/leader"
 )
 
@@ -52,7 +53,7 @@ func (m *member) watchForDone() {
 		}
 		checked = time.Now()
 		if err := m.noteEnds(); err != nil {
-			c.log(kgo.LogLevelWarn, "cannot find the partitions' ends", leader.Key{Topic: c.group, Partition: -1}, err.Error())
+			c.log(kgo.LogLevelWarn, "cannot find the partitions' ends", leader.Key{Topic: c.opts.Group, Partition: -1}, err.Error())
 			await.Sleep(c.ctx, groupCheckEvery)
 		} else if known {
 			m.exchangeProgress()
@@ -66,17 +67,17 @@ func (m *member) noteEnds() error {
 	if len(topics) == 0 {
 		return nil
 	}
-	found, err := c.listTopics(c.ctx, topics)
+	found, err := c.tier.Topics(c.ctx, topics)
 	if err != nil {
 		return err
 	}
 	var all []leader.Key
 	var group errgroup.Group
 	for topic, f := range found {
-		if f.err != nil {
-			group.Go(func() error { return f.err })
+		if f.Err != nil {
+			group.Go(func() error { return f.Err })
 		}
-		for _, index := range f.partitions {
+		for _, index := range f.Partitions {
 			key := leader.Key{Topic: topic, Partition: index}
 			all = append(all, key)
 			c.mu.Lock()
@@ -98,12 +99,12 @@ func (m *member) noteEnds() error {
 }
 
 func (c *Client) noteEnd(key leader.Key) error {
-	locator := c.finder.Track(key)
-	defer locator.Close()
-	if _, _, err := locator.Refresh(c.ctx); err != nil {
+	log := tier.Log{Partition: c.tier.Track(key), Committed: c.opts.Committed}
+	defer log.Close()
+	if err := log.Refresh(c.ctx); err != nil {
 		return err
 	}
-	_, err := c.endOf(c.ctx, locator)
+	_, err := c.endOf(c.ctx, log)
 	return err
 }
 
@@ -112,7 +113,7 @@ func (c *Client) noteEnd(key leader.Key) error {
 // follow; so once the caller has committed that, we commit the end itself.
 func (m *member) exchangeProgress() {
 	c := m.c
-	commits, err := kadm.NewClient(c.Client).FetchOffsets(c.ctx, c.group)
+	commits, err := kadm.NewClient(c.Client).FetchOffsets(c.ctx, c.opts.Group)
 	if err != nil {
 		return
 	}

@@ -8,22 +8,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/await"
+	"github.com/ktier/ktier/internal/franz"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/locate"
 )
 
 // This file mirrors poll positions into the embedded client, which never fetches
 // and so would have nothing to commit. docs/architecture.md gives the overview.
 // Its methods need c.mu, apart from startPartition.
-
-// A commitMode is the user's choice among kgo's ways to commit.
-type commitMode int
-
-const (
-	commitDefault commitMode = iota // a poll is autocommitted once the next one has started
-	commitGreedy                    // a poll is autocommitted once it has returned
-	commitManual                    // only the user commits, or a transaction does
-	commitMarks                     // only marked records are autocommitted
-)
 
 const (
 	verifyEvery = time.Second
@@ -110,7 +102,7 @@ func (m *member) startPartition(ctx context.Context, p *partition, pos kgo.Epoch
 		wait := positionRetry
 		if err != nil {
 			p.report(ctx, err)
-			wait = viewWait(tries)
+			wait = tier.ViewWait(tries)
 		}
 		if started || !await.Sleep(ctx, wait) {
 			return ctx.Err() == nil
@@ -148,7 +140,7 @@ func (m *member) tryStart(ctx context.Context, p *partition, pos kgo.EpochOffset
 func (m *member) recreated(p *partition) bool {
 	id := p.view.Partition.TopicID
 	first, seen := m.topicIDs[p.key.Topic]
-	if !seen && !m.c.regex {
+	if !seen && !m.c.opts.Regex {
 		m.topicIDs[p.key.Topic] = id
 	}
 	return seen && id != first
@@ -163,10 +155,10 @@ func (m *member) ensurePosition(p *partition) bool {
 
 // advanced notes that the caller is being given p's records up to p.delivered.
 func (m *member) advanced(p *partition) {
-	if m.c.mode == commitMarks {
+	if m.c.opts.Mode == franz.CommitMarks {
 		return // setting the position would also set the mark
 	}
-	if m.c.mode == commitDefault {
+	if m.c.opts.Mode == franz.CommitDefault {
 		m.resetAtNextPoll(p)
 	}
 	if !p.unmirrored {
@@ -188,7 +180,7 @@ func (m *member) mirrorPositions() {
 	for _, p := range moved {
 		positions.set(p.key.Topic, p.key.Partition, p.delivered)
 		p.mirrored, p.unmirrored = p.delivered, false
-		if m.c.mode == commitGreedy {
+		if m.c.opts.Mode == franz.CommitGreedy {
 			p.committable = p.delivered
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/franz"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -26,7 +28,7 @@ type config struct {
 	policy        fallback.Policy
 	storageRate   int64
 	checkPeriod   time.Duration
-	until         *kgo.Offset
+	until         *franz.Offset
 	untilImplied  bool // by Stamped
 	ranges        []Range
 	hasRanges     bool
@@ -74,7 +76,7 @@ func readConfig(opts []kgo.Opt) (config, error) {
 		return cfg, errors.New("consumer.OnSwitch: the function is nil")
 	case cfg.hasRanges && cfg.until != nil:
 		return cfg, errors.New("consumer.Until cannot be used with consumer.ConsumeRanges: each range has its own end")
-	case cfg.until != nil && !describe(*cfg.until).isPlace():
+	case cfg.until != nil && !cfg.until.IsPlace():
 		return cfg, errors.New("consumer.Until takes neither AtCommitted nor RewindOffset")
 	case cfg.abortOpen && !cfg.noBroker:
 		return cfg, errors.New("consumer.AbortUndecided needs consumer.NoBroker: a cluster that is running will finish its transactions")
@@ -84,7 +86,7 @@ func readConfig(opts []kgo.Opt) (config, error) {
 		return cfg, errors.New("consumer.Stamped: the window ends in the future; to read what there is of it, also give consumer.Until")
 	}
 	if cfg.until == nil && (cfg.noBroker || !cfg.stamped.IsZero() && !cfg.hasRanges) {
-		cfg.until, cfg.untilImplied = new(kgo.NewOffset().AtEnd()), !cfg.stamped.IsZero()
+		cfg.until, cfg.untilImplied = new(franz.Describe(kgo.NewOffset().AtEnd())), !cfg.stamped.IsZero()
 	}
 	if !cfg.lossChosen {
 		cfg.reportLoss = cfg.until != nil || cfg.hasRanges
@@ -94,12 +96,15 @@ func readConfig(opts []kgo.Opt) (config, error) {
 
 // endsByTime reports whether the user chose the end by timestamps, not by offsets.
 func (cfg *config) endsByTime() bool {
-	return cfg.untilImplied || cfg.until != nil && describe(*cfg.until).kind == atTime
+	return cfg.untilImplied || cfg.until != nil && cfg.until.Kind == tier.AtTime
 }
 
-// adoptRanges takes over the isolation level and the window that the ranges record.
+// adoptRanges takes over the topic IDs, isolation level and window that the ranges record.
 func (cfg *config) adoptRanges() error {
 	for _, r := range cfg.ranges {
+		if r.TopicID != (remotereader.UUID{}) {
+			cfg.topicIDs[r.Topic] = r.TopicID
+		}
 		if cfg.isolation = cmp.Or(cfg.isolation, r.Isolation); r.Stamped.IsZero() {
 			continue
 		}
@@ -148,7 +153,9 @@ func CheckPeriod(period time.Duration) kgo.Opt {
 //
 // In a group, ErrDone also waits for the other members to commit their
 // partitions to the end, so that it can take over from one that dies.
-func Until(end kgo.Offset) kgo.Opt { return newOption(func(c *config) { c.until = &end }) }
+func Until(end kgo.Offset) kgo.Opt {
+	return newOption(func(c *config) { c.until = new(franz.Describe(end)) })
+}
 
 // ConsumeRanges consumes exactly these ranges, such as one shard of a [Plan], in
 // place of kgo.ConsumeTopics or kgo.ConsumePartitions. If each has an end, polls

@@ -3,12 +3,12 @@ package consumer
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/recovery"
+	"github.com/ktier/ktier/internal/franz"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/internal/tier/locate"
 )
@@ -17,29 +17,23 @@ import (
 // its positions. One feed at a time, from storage or a broker, appends to its
 // queue; polls take from the front.
 type partition struct {
-	c       *Client
-	key     leader.Key
-	locator *locate.Partition
-	bounds  *Range // if it came from ConsumeRanges
+	c      *Client
+	key    leader.Key
+	log    tier.Log
+	bounds *Range // if it came from ConsumeRanges
 
 	ctx     context.Context
 	stop    context.CancelFunc
 	checked chan struct{} // nudged after each new view
 	resumed chan struct{} // nudged when the user resumes it
 
-	// lastServed is the client's age when storage last served the partition, or 0.
-	lastServed atomic.Int64
-
-	// These belong to the feed's goroutine.
-	history       recovery.History
-	brokerErrors  int  // in a row
-	storageWorked bool // since its last failure
+	brokerErrors int // in a row; it belongs to the feed
 
 	// The rest is guarded by c.mu.
 
 	// want is where to begin, until that is known as an offset. expected is true
 	// if a commit, a range or a seek named it, so that its absence is a loss.
-	want     *place
+	want     *franz.Offset
 	expected bool
 	settled  bool // pos and until have been known; from then on, only a seek sets want
 
@@ -73,12 +67,12 @@ type partition struct {
 
 // assign starts consuming a partition, replacing any state that it has. The
 // caller holds c.mu.
-func (c *Client) assign(key leader.Key, want place, expected bool) *partition {
+func (c *Client) assign(key leader.Key, want franz.Offset, expected bool) *partition {
 	if old := c.partitions[key]; old != nil {
 		c.drop(old)
 	}
 	p := &partition{
-		c: c, key: key, locator: c.finder.Track(key),
+		c: c, key: key, log: tier.Log{Partition: c.tier.Track(key), Committed: c.opts.Committed},
 		checked: make(chan struct{}, 1), resumed: make(chan struct{}, 1),
 		want: &want, expected: expected, until: leader.Unbounded, interrupt: func() {},
 	}
@@ -102,12 +96,15 @@ func (c *Client) drop(p *partition) {
 }
 
 func (p *partition) run() {
-	defer p.locator.Close()
+	defer p.log.Close()
+	p.c.mu.Lock()
+	if p.log.OnView = p.onView; p.bounds != nil {
+		p.log.TopicID = p.bounds.TopicID
+	}
+	p.c.unlock()
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	if p.c.cluster != nil {
-		wg.Go(p.watch)
-	}
+	wg.Go(p.checkPeriodically)
 	for p.ctx.Err() == nil {
 		ctx, cancel := context.WithCancel(p.ctx)
 		p.c.mu.Lock()
@@ -137,7 +134,7 @@ func (p *partition) seek(to kgo.EpochOffset) {
 	if p.want == nil && to == p.pos {
 		return
 	}
-	p.pos, p.want, p.expected, p.begun, p.lastTime = to, new(exactly(to)), true, false, 0
+	p.pos, p.want, p.expected, p.begun, p.lastTime = to, new(franz.Exactly(to)), true, false, 0
 	p.restart()
 }
 

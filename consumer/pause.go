@@ -50,8 +50,8 @@ func (c *Client) syncPauses(now time.Time) {
 			await.Nudge(p.resumed)
 		}
 	}
-	c.tailPump.changed()
-	c.fallbackPump.changed()
+	c.untiered.SetPaused(c.paused.has)
+	c.fallback.SetPaused(c.paused.has)
 	c.wake()
 }
 

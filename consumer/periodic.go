@@ -29,8 +29,8 @@ func (c *Client) runPeriodicChecks() {
 			c.wake()
 		}
 		c.loans.forgetDropped()
-		c.tailPump.tick()
-		c.fallbackPump.tick()
+		c.untiered.Tick()
+		c.fallback.Tick()
 		c.unlock()
 	}
 }

@@ -6,112 +6,170 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/franz"
+	"github.com/ktier/ktier/internal/survey"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/internal/tier/locate"
-	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
 
-// newPlanner returns a client for NewPlan or Check, which is connected but
-// consumes nothing.
-func newPlanner(caller string, reader remotereader.RemoteStorageReader, opts []kgo.Opt) (*Client, error) {
-	c, err := configure(reader, opts)
+// maxShards is also the most that a Kubernetes indexed Job can run.
+const maxShards = 100_000
+
+// NewPlan divides what a client with these options would consume into shards of
+// about equal bytes, at most 100,000. The options are those of [NewClient], with
+// no group and no [ConsumeRanges]. [Until] is the end by default, and an offset
+// past a partition's end goes to that end. Bounds that would give less than was
+// asked for are refused, with the errors of [Client.CheckBounds].
+//
+// The shards together hold each offset once, whatever is produced or tiered
+// later. Sizes come from the segments' metadata, and no broker is made to read
+// from the tier. A shard is empty if there are too few offsets to go round.
+func NewPlan(ctx context.Context, reader remotereader.RemoteStorageReader, shards int, opts ...kgo.Opt) (Plan, error) {
+	if shards < 1 || shards > maxShards {
+		return Plan{}, fmt.Errorf("a plan has from 1 to %d shards, not %d", maxShards, shards)
+	}
+	p, err := newPlanner("consumer.NewPlan", reader, opts)
+	if err != nil {
+		return Plan{}, err
+	}
+	defer p.close()
+	parts, err := p.parts(ctx)
+	if err != nil {
+		return Plan{}, err
+	}
+	divided, err := survey.Divide(ctx, p.tier, p.opts.Committed, tier.Window(p.cfg.stamped), parts, shards)
+	if err != nil {
+		return Plan{}, err
+	}
+	var plan Plan
+	for _, shares := range divided {
+		shard := Shard{Ranges: []Range{}}
+		for _, s := range shares {
+			shard.Bytes += s.Bytes
+			shard.Ranges = append(shard.Ranges, Range{
+				Topic: s.Partition.Topic, TopicID: s.Partition.TopicID, Partition: s.Partition.Index, From: s.From, Until: &s.Until,
+				Isolation: p.isolation(), Stamped: p.cfg.stamped,
+			})
+		}
+		plan.Shards = append(plan.Shards, shard)
+	}
+	return plan, nil
+}
+
+// A planner looks at what a client with some options would read, for NewPlan and Check.
+type planner struct {
+	*setup
+	brokers *kgo.Client
+	tier    *tier.Tier
+}
+
+func newPlanner(caller string, reader remotereader.RemoteStorageReader, opts []kgo.Opt) (*planner, error) {
+	s, err := newSetup(reader, opts)
 	if err != nil {
 		return nil, err
 	}
 	switch {
-	case c.member != nil || c.cfg.hasRanges:
+	case s.opts.Group != "" || s.cfg.hasRanges:
 		return nil, errors.New(caller + " cannot be used with kgo.ConsumerGroup or consumer.ConsumeRanges")
-	case len(c.topics) == 0 && len(c.pinned) == 0:
+	case len(s.namedTopics()) == 0:
 		return nil, errors.New(caller + " needs kgo.ConsumeTopics or kgo.ConsumePartitions")
-	case c.cfg.until == nil:
-		c.cfg.until = new(kgo.NewOffset().AtEnd())
+	case s.cfg.until == nil:
+		s.cfg.until = new(franz.Describe(kgo.NewOffset().AtEnd()))
 	}
-	c.cfg.reportLoss = c.cfg.reportLoss || !c.cfg.lossChosen
-	c.cfg.policy = fallback.Off() // or a search by time could go to a broker
-	return c, c.connect(opts, kgo.NewClient)
+	s.cfg.reportLoss = s.cfg.reportLoss || !s.cfg.lossChosen
+	p := &planner{setup: s}
+	if p.brokers, err = kgo.NewClient(s.embeddedOptions(nil)...); err != nil {
+		return nil, err
+	}
+	// Falling back, or asking for a KIP-1248 location, could make a broker read the tier.
+	config := s.tierConfig(p.brokers, observer{setup: s})
+	config.Fallback, config.NoKIP1248 = fallback.Off(), true
+	if p.tier, err = tier.New(p.brokers.Context(), config); err != nil {
+		p.brokers.Close()
+		return nil, err
+	}
+	return p, nil
 }
 
-// named returns the topics, or patterns, that the options give.
-func (c *Client) named() []string {
-	return slices.AppendSeq(slices.Clone(c.topics), maps.Keys(c.pinned))
+func (p *planner) close() {
+	p.brokers.Close()
+	p.tier.Close()
 }
 
-// planStarts returns where each partition to be planned begins.
-func (c *Client) planStarts(ctx context.Context) (map[leader.Key]place, error) {
-	if c.cluster != nil {
-		// A ping tries each seed once, where a request would go round them for half a minute.
-		if err := c.Ping(ctx); err != nil {
-			return nil, fmt.Errorf("connecting to %s: %w", strings.Join(c.fetch.seeds, ", "), err)
-		}
+// parts returns the partitions that the options name, in order.
+func (p *planner) parts(ctx context.Context) ([]survey.Part, error) {
+	if err := p.tier.Ping(ctx); err != nil {
+		return nil, err
 	}
-	found, err := c.discovery.list(ctx, c.named())
+	found, err := p.lookUp(ctx, p.tier, p.namedTopics())
 	if err != nil {
 		return nil, err
 	}
-	starts := make(map[leader.Key]place)
-	for topic, f := range found {
-		if f.err != nil {
-			return nil, fmt.Errorf("topic %q: %w", topic, f.err)
+	starts := make(map[leader.Key]kgo.Offset)
+	for name, topic := range found {
+		if topic.Err != nil {
+			return nil, fmt.Errorf("topic %q: %w", name, topic.Err)
 		}
-		if c.regex || slices.Contains(c.topics, topic) {
-			for _, index := range f.partitions {
-				starts[leader.Key{Topic: topic, Partition: index}] = describe(c.start)
+		if p.opts.Regex || slices.Contains(p.opts.Topics, name) {
+			for _, index := range topic.Partitions {
+				starts[leader.Key{Topic: name, Partition: index}] = p.opts.Start
 			}
 		}
-		for index, offset := range c.pinned[topic] {
-			if !slices.Contains(f.partitions, index) {
-				return nil, fmt.Errorf("topic %q has no partition %d", topic, index)
+		for index, offset := range p.opts.Pinned[name] {
+			if !slices.Contains(topic.Partitions, index) {
+				return nil, fmt.Errorf("topic %q has no partition %d", name, index)
 			}
-			starts[leader.Key{Topic: topic, Partition: index}] = describe(offset)
+			starts[leader.Key{Topic: name, Partition: index}] = offset
 		}
 	}
 	if len(starts) == 0 {
-		return nil, fmt.Errorf("no topic matches %q", c.topics)
+		return nil, fmt.Errorf("no topic matches %q", p.opts.Topics)
 	}
-	return starts, nil
+	var parts []survey.Part
+	for _, key := range slices.SortedFunc(maps.Keys(starts), compareKeys) {
+		start := franz.Describe(starts[key])
+		if !start.IsPlace() {
+			return nil, errors.New("a plan cannot start at AtCommitted or RewindOffset")
+		}
+		parts = append(parts, survey.Part{Key: key, Bounds: func(ctx context.Context, log tier.Log) (int64, int64, error) {
+			return p.bounds(ctx, log, start.Place)
+		}})
+	}
+	return parts, nil
 }
 
-// planBounds returns the offsets from start to the bound that are in the log.
-func (c *Client) planBounds(ctx context.Context, locator *locate.Partition, start place) (from, until int64, err error) {
-	if !start.isPlace() {
-		return 0, 0, errors.New("a plan cannot start at AtCommitted or RewindOffset")
-	}
-	if from, err = c.resolve(ctx, locator, start); err != nil {
+// bounds returns the offsets from start to the end that are in the log. If the log goes
+// on in segments that cannot be read, they take those in, up to locate.OpenEnd.
+func (p *planner) bounds(ctx context.Context, log tier.Log, start tier.Place) (from, until int64, err error) {
+	openEnd, err := log.ConfirmEnd(ctx)
+	if err != nil {
 		return 0, 0, err
 	}
-	if until, err = c.endOf(ctx, locator); err != nil {
+	if from, err = log.Resolve(ctx, start); err != nil {
 		return 0, 0, err
 	}
-	if refusal, err := c.checkUntil(ctx, locator, start, from, until); refusal != nil {
+	if until, err = p.resolveEnd(ctx, log); err != nil {
+		return 0, 0, err
+	}
+	if refusal, err := p.checkUntil(ctx, log, start, from, until); refusal != nil {
 		return 0, 0, refusal
 	} else if err != nil {
 		return 0, 0, err
 	}
-	if lost, err := c.checkStart(ctx, locator, start, until); lost != nil {
+	if lost, err := p.checkStart(ctx, log, start, until); lost != nil {
 		return 0, 0, lost
 	} else if err != nil {
 		return 0, 0, err
 	}
-	v := locator.View()
-	return max(from, v.LogStart), min(until, v.End(c.committed && !c.cfg.endsByTime())), nil
-}
-
-// sampleTail returns the bytes for each offset in one fetch from a broker's disk.
-func sampleTail(ctx context.Context, locator *locate.Partition, from int64) (float64, error) {
-	batches, err := locator.ReadLocal(ctx, from)
-	if err != nil {
-		return 0, err
+	v, end := log.View(), int64(locate.OpenEnd)
+	if openEnd == nil {
+		end = v.End(log.Committed && !p.cfg.endsByTime())
 	}
-	bytes, first, last := 0, from, from
-	err = leader.EachBatch(batches, func(h recordbatch.Header, _ []byte) error {
-		bytes, first, last = bytes+h.Size, min(first, h.BaseOffset), max(last, h.LastOffset)
-		return nil
-	})
-	return float64(bytes) / float64(last-first+1), err
+	return max(from, v.LogStart), min(until, end), nil
 }

@@ -42,7 +42,7 @@ type gate struct {
 
 // openIdleGate allows rebalances if only we have shut the gate. The caller holds c.mu.
 func (c *Client) openIdleGate() {
-	if c.blockRebalance && c.gate.shut && !c.gate.held {
+	if c.opts.BlockRebalance && c.gate.shut && !c.gate.held {
 		c.gate = gate{openings: c.gate.openings + 1}
 		c.Client.AllowRebalance()
 	}
@@ -83,7 +83,7 @@ func (c *Client) poll(ctx context.Context, w *poller) kgo.Fetches {
 			c.unlock()
 			return errs
 		}
-		if c.blockRebalance && w.gate != c.gate.openings {
+		if c.opts.BlockRebalance && w.gate != c.gate.openings {
 			// A rebalance may have started since the wait ended.
 			c.notices = append(c.notices, errs...)
 			c.unlock()
@@ -199,9 +199,9 @@ func (c *Client) takeRecords(limit int, lent *[]*loan) kgo.Fetches {
 		c.member.mirrorPositions()
 	}
 	fetches := kgo.Fetches{fetch}
-	if len(c.hooks.unbuffered) > 0 {
+	if len(c.opts.Hooks.Unbuffered) > 0 {
 		c.deferred = append(c.deferred, func() {
-			fetches.EachPartition(func(p kgo.FetchTopicPartition) { c.hooks.fireUnbuffered(p.Records, true) })
+			fetches.EachPartition(func(p kgo.FetchTopicPartition) { c.opts.Hooks.FireUnbuffered(p.Records, true) })
 		})
 	}
 	return fetches

@@ -8,7 +8,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
@@ -22,9 +21,9 @@ type entry struct {
 	next    kgo.EpochOffset
 
 	source Source
-	loan   *loan // of a chunk from storage
-	pump   *pump // that fetched it
-	size   int64 // what it holds of the budget
+	loan   *loan         // of a chunk from storage
+	broker *brokerSource // that fetched it
+	size   int64         // what it holds of the budget
 
 	highWatermark, lastStable, logStart int64
 }
@@ -33,13 +32,7 @@ type entry struct {
 // c.mu, and has fired the buffered hooks.
 func (p *partition) enqueue(ctx context.Context, e *entry) {
 	c := p.c
-	c.totals.bufferedRecords += int64(len(e.records))
-	c.totals.bufferedBytes += e.bytes
-	if e.pump != nil {
-		e.pump.waiting[p]++
-		c.engine.Charge(e.size)
-	}
-	if ctx.Err() != nil {
+	if p.account(e); ctx.Err() != nil {
 		p.discard(e)
 		return
 	}
@@ -53,12 +46,26 @@ func (p *partition) enqueue(ctx context.Context, e *entry) {
 	}
 }
 
-// enqueueChunk is the pipeline's way in.
+// account counts an entry as buffered, which free and discard undo.
+func (p *partition) account(e *entry) {
+	c := p.c
+	c.totals.bufferedRecords += int64(len(e.records))
+	c.totals.bufferedBytes += e.bytes
+	if e.broker != nil {
+		e.broker.queued[p]++
+		c.tier.Charge(e.size)
+	}
+}
+
+// storageNode stands for the bucket in kgo.HookFetchBatchRead.
+var storageNode = kgo.BrokerMetadata{NodeID: -1, Host: "storage"}
+
+// enqueueChunk queues records from storage.
 func (p *partition) enqueueChunk(ctx context.Context, chunk *pipeline.Chunk) {
 	c := p.c
 	p.switchTo(ctx, FromStorage, nil)
-	for _, h := range c.hooks.batchRead {
-		for _, metrics := range chunk.Batches {
+	for _, h := range c.opts.Hooks.BatchRead {
+		for _, metrics := range chunk.Metrics {
 			h.OnFetchBatchRead(storageNode, p.key.Topic, p.key.Partition, metrics)
 		}
 	}
@@ -68,7 +75,7 @@ func (p *partition) enqueueChunk(ctx context.Context, chunk *pipeline.Chunk) {
 		source:  FromStorage, loan: newLoan(chunk), size: chunk.Size(),
 	}
 	c.keepStamped(e)
-	c.hooks.fireBuffered(e.records)
+	c.opts.Hooks.FireBuffered(e.records)
 
 	c.mu.Lock()
 	defer c.unlock()
@@ -78,10 +85,6 @@ func (p *partition) enqueueChunk(ctx context.Context, chunk *pipeline.Chunk) {
 	}
 	if ctx.Err() == nil {
 		p.begun, p.location = true, chunk.Location
-		p.lastServed.Store(int64(time.Since(c.born)) + 1)
-		if !c.storageServed.Swap(true) {
-			c.fallbackPump.changed() // its rate may have been lifted
-		}
 	}
 	p.enqueue(ctx, e)
 }
@@ -126,7 +129,7 @@ func (p *partition) deliverable(now time.Time) bool {
 	if len(p.queue) == 0 || p.c.paused.has(p.key) {
 		return false
 	}
-	return p.queue[0].loan == nil || p.vouched(now)
+	return p.queue[0].loan == nil || p.leased(now)
 }
 
 // take removes up to limit records, and about room bytes, from the front of the
@@ -155,7 +158,7 @@ func (p *partition) take(limit int, room *int64, loans *[]*loan) kgo.FetchPartit
 		} else {
 			out.Records = append(out.Records, records...)
 		}
-		if e.pump != nil {
+		if e.broker != nil {
 			out.HighWatermark, out.LastStableOffset, out.LogStartOffset = e.highWatermark, e.lastStable, e.logStart
 		}
 		if e.loan != nil && c.cfg.reuse {
@@ -202,7 +205,7 @@ func (p *partition) discard(e *entry) {
 	c.totals.bufferedBytes -= e.bytes
 	p.free(e)
 	c.deferred = append(c.deferred, func() {
-		c.hooks.fireUnbuffered(e.records, false)
+		c.opts.Hooks.FireUnbuffered(e.records, false)
 		if e.loan != nil && c.cfg.reuse {
 			e.loan.release()
 		}
@@ -214,11 +217,11 @@ func (p *partition) free(e *entry) {
 	if e.loan != nil {
 		e.loan.chunk.Consumed()
 	}
-	if e.pump != nil {
-		p.c.engine.Charge(-e.size)
-		if e.pump.waiting[p]--; e.pump.waiting[p] == 0 {
-			delete(e.pump.waiting, p)
-			await.Nudge(e.pump.nudged)
+	if e.broker != nil {
+		p.c.tier.Charge(-e.size)
+		if e.broker.queued[p]--; e.broker.queued[p] == 0 {
+			delete(e.broker.queued, p)
+			e.broker.Drained()
 		}
 	}
 }

@@ -80,7 +80,7 @@ func (c *Client) yieldPartition(room *int64, yield func(*kgo.Record, error) bool
 		case len(taken.Records) == 0:
 			return true
 		}
-		c.hooks.fireUnbuffered(taken.Records, true)
+		c.opts.Hooks.FireUnbuffered(taken.Records, true)
 		more := yield(taken.Records[0], nil)
 		for _, l := range lent {
 			l.release()

@@ -8,7 +8,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/franz"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
 )
 
 // checkTail holds the queue's tail against a view, and moves it if it
@@ -51,24 +54,24 @@ func (p *partition) reset(ctx context.Context, v *leader.View) bool {
 	c.unlock()
 
 	below := tail.Offset < v.LogStart
-	policy := describe(c.reset)
+	policy := franz.Describe(c.opts.Reset)
 	switch {
-	case policy.noReset:
+	case policy.NoReset:
 		p.reportFinal(ctx, kerr.OffsetOutOfRange)
 		return false
 	case !below && ranged:
-		policy, begun = place{kind: atEnd}, true // the log once reached the range's start, or so the range says
-	case below && (begun || c.cfg.hasRanges || c.cfg.reportLoss), policy.kind == atRewind && lastTime == 0:
-		policy = place{kind: atStart}
-	case policy.kind == atRewind:
-		policy = place{kind: atTime, at: lastTime - policy.back.Milliseconds()}
+		policy.Place, begun = tier.Place{Kind: tier.AtEnd}, true // the log once reached the range's start, or so the range says
+	case below && (begun || c.cfg.hasRanges || c.cfg.reportLoss), policy.Rewind && lastTime == 0:
+		policy.Place = tier.Place{Kind: tier.AtStart}
+	case policy.Rewind:
+		policy.Place = tier.Place{Kind: tier.AtTime, At: lastTime - policy.Back.Milliseconds()}
 	}
-	offset, ok := p.insist(ctx, func() (int64, error) { return c.resolve(ctx, p.locator, policy) })
+	offset, ok := p.retry(ctx, func() (int64, error) { return p.log.Resolve(ctx, policy.Place) })
 	if !ok {
 		return false
 	}
-	v = p.locator.View()
-	to := kgo.EpochOffset{Epoch: -1, Offset: max(min(offset, v.End(c.committed)), v.LogStart)}
+	v = p.log.View()
+	to := kgo.EpochOffset{Epoch: -1, Offset: max(min(offset, v.End(c.opts.Committed)), v.LogStart)}
 	switch {
 	case !below && begun:
 		return p.truncate(ctx, to)
@@ -88,6 +91,21 @@ func (p *partition) lose(ctx context.Context, to int64, asError bool) {
 	p.c.mu.Lock()
 	defer p.c.unlock()
 	p.enqueueLoss(ctx, &LostError{Topic: p.key.Topic, Partition: p.key.Partition, From: p.tail.Offset, Until: min(to, p.until)}, asError)
+}
+
+// skipHole moves the tail over a hole, and tells the caller. One of unknown
+// length ends the partition, and counts for as many offsets as are known of it.
+func (p *partition) skipHole(ctx context.Context, hole *locate.HoleError) {
+	p.c.mu.Lock()
+	defer p.c.unlock()
+	if hole.Until == locate.OpenEnd && ctx.Err() == nil {
+		p.until = min(p.until, max(p.log.View().HighWatermark, hole.From+1))
+	}
+	lost := &LostError{Topic: p.key.Topic, Partition: p.key.Partition, From: hole.From, Until: min(hole.Until, p.until)}
+	if hole.Cause != nil {
+		lost.hole = hole
+	}
+	p.enqueueLoss(ctx, lost, true)
 }
 
 // enqueueLoss is lose for a caller that holds c.mu.

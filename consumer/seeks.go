@@ -1,9 +1,6 @@
 package consumer
 
 import (
-	"slices"
-	"sync/atomic"
-
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/tier/leader"
@@ -12,45 +9,20 @@ import (
 // This file follows seeks in a group, which the user can also make on the
 // embedded client. The member's methods here need c.mu.
 
-// A seekCounter is the embedded client's logger. The line that kgo logs for a
-// SetOffsets that moves a partition is the only notice that it gives of one, so
-// counting those lines spares polls from comparing every position. They are kept
-// from the user's logger, since mirroring causes one in each poll.
-type seekCounter struct {
-	user  kgo.Logger // may be nil
-	count atomic.Int64
-}
-
-func (l *seekCounter) Level() kgo.LogLevel {
-	if l.user == nil {
-		return kgo.LogLevelInfo
-	}
-	return max(l.user.Level(), kgo.LogLevelInfo)
-}
-
-func (l *seekCounter) Log(level kgo.LogLevel, msg string, keyvals ...any) {
-	switch {
-	case msg == "assigning partitions" && slices.Contains(keyvals[:min(2, len(keyvals))], "from manual SetOffsets"):
-		l.count.Add(1)
-	case l.user != nil && l.user.Level() >= level:
-		l.user.Log(level, msg, keyvals...)
-	}
-}
-
 // setEmbeddedOffsets calls SetOffsets on the embedded client without that passing
 // for the user's seek, and reports whether kgo logged the change. If it did not,
 // the next poll compares the positions, so a franz-go that logs nothing is only slower.
 func (m *member) setEmbeddedOffsets(positions offsets) (logged bool) {
-	before := m.seeks.count.Load()
+	before := m.seeks.Count()
 	m.c.Client.SetOffsets(positions)
 	m.knownSeeks++
-	return m.seeks.count.Load() == before+1
+	return m.seeks.Count() == before+1
 }
 
 // followSeeks applies the seeks made on the embedded client. It costs nothing
 // unless there may have been one.
 func (m *member) followSeeks() {
-	if m.seeks.count.Load() != m.knownSeeks || m.endingTxn {
+	if m.seeks.Count() != m.knownSeeks || m.endingTxn {
 		m.reconcile()
 	}
 }
@@ -58,7 +30,7 @@ func (m *member) followSeeks() {
 // reconcile takes in all that has changed in the embedded client without us: its
 // commits, positions moved by SetOffsets or an abort, and partitions that it gave up.
 func (m *member) reconcile() {
-	m.knownSeeks = m.seeks.count.Load()
+	m.knownSeeks = m.seeks.Count()
 	m.followEmbeddedCommits()
 	positions := m.embeddedPositions()
 	m.dropDisowned(positions)

@@ -147,13 +147,13 @@ func (t *totals) countFallback(reason fallback.Reason) {
 func (c *Client) Stats() Stats {
 	c.mu.Lock()
 	defer c.unlock()
+	t := c.tier.Stats()
 	s := Stats{
 		Storage: c.totals.storage, Broker: c.totals.broker, Fallback: c.totals.fallback,
 		Skipped: c.totals.skipped, FallbackSwitches: maps.Clone(c.totals.fallbacks),
-		Requests: c.io.Requests.Load(), Retries: c.io.Retries.Load(), Races: c.io.Races.Load(), Downloaded: c.io.Bytes.Load(),
-		Memory: c.engine.InUse(),
+		Requests: t.Requests, Retries: t.Retries, Races: t.Races, Downloaded: t.Downloaded,
+		SegmentsListed: t.Listed, SegmentsDescribed: t.Described, Memory: t.Memory,
 	}
-	s.SegmentsListed, s.SegmentsDescribed = c.finder.Progress()
 	for _, p := range c.sortedPartitions() {
 		s.Partitions = append(s.Partitions, p.stats())
 	}
@@ -172,9 +172,9 @@ func (p *partition) stats() PartitionStats {
 	s := PartitionStats{Topic: p.key.Topic, Partition: p.key.Partition, Position: -1, End: -1, Source: p.source}
 	if p.want == nil {
 		if s.Position, s.End = p.pos.Offset, p.until; p.until == leader.Unbounded {
-			s.End = max(p.view.End(p.c.committed), p.tail.Offset)
+			s.End = max(p.view.End(p.c.opts.Committed), p.tail.Offset)
 		} else if p.until == locate.OpenEnd {
-			s.End = max(p.locator.View().HighWatermark, p.tail.Offset+1)
+			s.End = max(p.log.View().HighWatermark, p.tail.Offset+1)
 		}
 	}
 	if v := p.view; v != nil {

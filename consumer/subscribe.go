@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/await"
+	"github.com/ktier/ktier/internal/franz"
 	"github.com/ktier/ktier/internal/tier/leader"
 )
 
@@ -19,7 +20,7 @@ func (c *Client) AddConsumeTopics(topics ...string) {
 	c.mu.Lock()
 	defer c.unlock()
 	for _, topic := range topics {
-		if !c.regex && topic != "" {
+		if !c.opts.Regex && topic != "" {
 			c.discovery.topics[topic] = false
 			maps.DeleteFunc(c.discovery.removed, func(key leader.Key, _ bool) bool { return key.Topic == topic })
 		}
@@ -29,7 +30,7 @@ func (c *Client) AddConsumeTopics(topics ...string) {
 
 // AddConsumePartitions is kgo's: it does nothing in a group or with a regex.
 func (c *Client) AddConsumePartitions(partitions map[string]map[int32]kgo.Offset) {
-	if c.member != nil || c.regex {
+	if c.member != nil || c.opts.Regex {
 		return
 	}
 	c.mu.Lock()
@@ -38,7 +39,7 @@ func (c *Client) AddConsumePartitions(partitions map[string]map[int32]kgo.Offset
 		for index, offset := range offsets {
 			if key := (leader.Key{Topic: topic, Partition: index}); c.partitions[key] == nil {
 				delete(c.discovery.removed, key)
-				c.assign(key, describe(offset), false)
+				c.assign(key, franz.Describe(offset), false)
 			}
 		}
 	}
@@ -46,7 +47,7 @@ func (c *Client) AddConsumePartitions(partitions map[string]map[int32]kgo.Offset
 
 // RemoveConsumePartitions is kgo's: it does nothing in a group or with a regex.
 func (c *Client) RemoveConsumePartitions(partitions map[string][]int32) {
-	if c.member != nil || c.regex {
+	if c.member != nil || c.opts.Regex {
 		return
 	}
 	c.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ktier/ktier/internal/franz"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -21,16 +22,15 @@ type GroupTransactSession struct {
 // NewGroupTransactSession is kgo.NewGroupTransactSession with a reader of the
 // cluster's bucket.
 func NewGroupTransactSession(reader remotereader.RemoteStorageReader, opts ...kgo.Opt) (*GroupTransactSession, error) {
-	c, err := configure(reader, opts)
+	setup, err := newSetup(reader, opts)
 	if err != nil {
 		return nil, err
 	}
-	if c.member == nil {
+	if setup.opts.Group == "" {
 		return nil, errors.New("a GroupTransactSession needs kgo.ConsumerGroup")
 	}
-	c.member.transactional = true
-	s := &GroupTransactSession{client: c}
-	err = c.connect(opts, func(opts ...kgo.Opt) (_ *kgo.Client, err error) {
+	s := new(GroupTransactSession)
+	s.client, err = newClient(setup, true, func(opts ...kgo.Opt) (_ *kgo.Client, err error) {
 		if s.session, err = kgo.NewGroupTransactSession(opts...); err != nil {
 			return nil, err
 		}
@@ -39,7 +39,6 @@ func NewGroupTransactSession(reader remotereader.RemoteStorageReader, opts ...kg
 	if err != nil {
 		return nil, err
 	}
-	c.begin()
 	return s, nil
 }
 
@@ -74,7 +73,7 @@ func (s *GroupTransactSession) End(ctx context.Context, commit kgo.TransactionEn
 	omitUnpolled := m.omitUnpolled()
 	c.unlock()
 
-	committed, err = s.session.End(withPreCommit(ctx, kgo.PreTxnCommitFnContext, omitUnpolled), commit)
+	committed, err = s.session.End(franz.WithPreCommit(ctx, kgo.PreTxnCommitFnContext, omitUnpolled), commit)
 
 	// kgo has rewound its own positions if it aborted: follow them.
 	c.mu.Lock()

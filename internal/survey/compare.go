@@ -48,19 +48,19 @@ type comparison struct {
 // Compare reads samples of the tier from the bucket and from the leaders, and
 // stops at the first difference.
 func (t Topic) Compare(ctx context.Context, sampling Sampling) (Verdict, error) {
-	finder, err := locate.New(locate.Config{Cluster: t.Cluster, Reader: t.Reader, Committed: sampling.Committed, NoKIP1248: true})
+	finder, err := locate.New(locate.Config{Cluster: t.Cluster, Reader: t.Reader, NoKIP1248: true})
 	if err != nil {
 		return Verdict{}, err
 	}
 	c := &comparison{
 		Topic: t, Sampling: sampling, verdict: Verdict{Faults: []Finding{}, Orphans: []Finding{}, Notes: []string{}},
-		engine: pipeline.New(pipeline.Config{Reader: t.Reader, Memory: 64 << 20, Committed: sampling.Committed}),
+		engine: pipeline.New(pipeline.Config{Reader: t.Reader, Memory: 64 << 20}),
 	}
 	c.left.Store(sampling.BrokerBytes)
-	var locators []*locate.Partition
+	var locators []locate.Source
 	group, groupCtx := errgroup.WithContext(ctx)
 	for _, index := range t.Partitions {
-		locator := finder.Track(leader.Key{Topic: t.Name, Partition: index})
+		locator := locate.Source{Partition: finder.Track(leader.Key{Topic: t.Name, Partition: index}), Committed: sampling.Committed}
 		defer locator.Close()
 		locators = append(locators, locator)
 		group.Go(func() error {
@@ -85,7 +85,7 @@ func (t Topic) Compare(ctx context.Context, sampling Sampling) (Verdict, error) 
 	return c.verdict, nil
 }
 
-func (c *comparison) run(ctx context.Context, locators []*locate.Partition) error {
+func (c *comparison) run(ctx context.Context, locators []locate.Source) error {
 	each, skipped := int64(max(c.Samples/len(locators), 1)), 0
 	for n, locator := range locators {
 		v := locator.View()
@@ -124,7 +124,7 @@ func (c *comparison) fault(v *leader.View, kind string, offset int64, detail str
 
 // sample compares what one fetch of about share bytes returns, and says where that
 // ended. A consuming client would not do: it fetches ahead of its polls.
-func (c *comparison) sample(ctx context.Context, locator *locate.Partition, from, share int64) (until int64, err error) {
+func (c *comparison) sample(ctx context.Context, locator locate.Source, from, share int64) (until int64, err error) {
 	loc, err := locator.Locate(ctx, from)
 	if err != nil {
 		return 0, err
@@ -161,7 +161,7 @@ func (c *comparison) sample(ctx context.Context, locator *locate.Partition, from
 	}
 
 	var got []*kgo.Record
-	err = c.engine.Read(ctx, cappedSource{locator, &c.left}, from, until, func(chunk *pipeline.Chunk) {
+	err = c.engine.Read(ctx, cappedSource{locator, &c.left}, pipeline.Request{From: from, Until: until, Committed: c.Committed}, func(chunk *pipeline.Chunk) {
 		got = append(got, chunk.Records...)
 		chunk.Consumed()
 	})
@@ -177,7 +177,7 @@ func (c *comparison) sample(ctx context.Context, locator *locate.Partition, from
 
 // decodeReply returns the data records of a broker's reply, and the offset after them.
 func (c *comparison) decodeReply(v *leader.View, reply rawfetch.Reply, from int64) (records []*kgo.Record, until int64, err error) {
-	decoder := c.engine.NewFetchDecoder(c.Name, v.Partition.Index, from, leader.Unbounded)
+	decoder := c.engine.NewFetchDecoder(c.Name, v.Partition.Index, pipeline.Request{From: from, Until: leader.Unbounded, Committed: c.Committed})
 	for decoder.Add(reply); decoder.Stored() > 0; {
 		fetched := decoder.Decode(decoder.Plan(largestSample))
 		records, until, err = append(records, fetched.Records...), max(until, fetched.Next), fetched.Err
@@ -205,7 +205,7 @@ func (c *comparison) firstBatch(ctx context.Context, loc locate.Location) (recor
 
 // A cappedSource counts the pipeline's own fetches against the cap.
 type cappedSource struct {
-	*locate.Partition
+	locate.Source
 	left *atomic.Int64
 }
 

@@ -89,7 +89,7 @@ func TestNoProductPackageImportsATestRig(t *testing.T) {
 }
 
 func TestImportsPointOneWay(t *testing.T) {
-	forbid(t, []string{"fallback", "internal/recovery"}, []string{module + "re", module + "consumer", "net/"})
+	forbid(t, []string{"fallback"}, []string{module + "re", module + "consumer", "net/"})
 	forbid(t, []string{"recordbatch"}, []string{module + "internal/tier/pipeline", module + "remotereader", module + "consumer"})
 	forbid(t, []string{"remotereader"}, []string{module + "recordbatch", module + "consumer", "github.com/twmb/"})
 }

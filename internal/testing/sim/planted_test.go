@@ -28,7 +28,7 @@ var plantedBugs = []struct {
 		{"internal/tier/pipeline/prover.go", "range crossing {", "range crossing[:0] {"},
 	}},
 	{"off by one at the hand-over", []edit{
-		{"consumer/pump.go", "At(a.from.Offset)", "At(a.from.Offset + 1)"},
+		{"internal/fetcher/client.go", "At(a.from.Offset)", "At(a.from.Offset + 1)"},
 	}},
 	{"no CRC on a batch that is passed over", []edit{
 		{"internal/tier/pipeline/framer.go", "err = recordbatch.Verify(b.data)\n\t\tb.release()", "b.release()"},
@@ -73,28 +73,28 @@ var plantedBugs = []struct {
 		{"consumer/checkpoint.go", "r.Isolation, r.Stamped = c.isolation(), c.cfg.stamped", "r.Stamped = c.cfg.stamped"},
 	}},
 	{"plan with no isolation level", []edit{
-		{"consumer/shard.go", "= c.isolation(), c.cfg.stamped", `= "", c.cfg.stamped`},
+		{"consumer/planner.go", "Isolation: p.isolation(), ", ""},
 	}},
 	{"start time before the log taken in silence", []edit{
-		{"consumer/bounds.go", "err != nil || !first.After(wanted)", "err != nil || !first.IsZero()"},
+		{"internal/tier/window.go", "first.After(wanted)", "first.IsZero()"},
 	}},
 	{"start time at the first record taken for a loss", []edit{
-		{"consumer/bounds.go", "!first.After(wanted)", "first.Before(wanted)"},
+		{"internal/tier/window.go", "first.After(wanted)", "!first.Before(wanted)"},
 	}},
 	{"segment skipped that ends at the window's start", []edit{
-		{"consumer/stamped.go", "time.UnixMilli(loc.Segment.MaxTimestamp).Before(w.From)", "!time.UnixMilli(loc.Segment.MaxTimestamp).After(w.From)"},
+		{"internal/tier/window.go", "time.UnixMilli(loc.Segment.MaxTimestamp).Before(w.From)", "!time.UnixMilli(loc.Segment.MaxTimestamp).After(w.From)"},
 	}},
 	{"end time cut short by a stray timestamp", []edit{
-		{"consumer/bounds.go", "cut = late && wanted.holds(stamp) ||", "cut ="},
+		{"internal/tier/window.go", "cut = late && wanted.Holds(stamp) ||", "cut ="},
 	}},
 	{"end time refused for jitter", []edit{
-		{"consumer/bounds.go", "jitter = 2 * time.Minute", "jitter = 2 * time.Second"},
+		{"internal/tier/window.go", "jitter = 2 * time.Minute", "jitter = 2 * time.Second"},
 	}},
 	{"final miss in the metadata topic", []edit{
 		{"internal/tier/locate/order.go", "err == nil || errors.Is(err, errUncovered) && local ||", "err == nil || errors.Is(err, errMiss) || errors.Is(err, errUncovered) && local ||"},
 	}},
 	{"open transaction at the bucket's end passed in silence", []edit{
-		{"consumer/failure.go", "&entry{err: failure, next: p.tail}", "&entry{next: p.tail}"},
+		{"consumer/feed.go", "&entry{err: step.Undecided, next: p.tail}", "&entry{next: p.tail}"},
 	}},
 	{"undecided transaction taken as committed", []edit{
 		{"internal/tier/pipeline/markerscan.go", "recordbatch.TxnEntry{AbortedTxn: txn, LastOffset: p.scanned})", "recordbatch.TxnEntry{AbortedTxn: txn})[:len(p.aborts)]"},
@@ -106,7 +106,7 @@ var plantedBugs = []struct {
 		{"consumer/records.go", "p.yielding = false", "p.yielding = false\n\tp.restart()"},
 	}},
 	{"no limit on fallback before storage has worked", []edit{
-		{"consumer/failure.go", "return unprovenFallbackRate", "return 0"},
+		{"internal/tier/tier.go", "return unprovenFallbackRate", "return 0"},
 	}},
 	{"ReportLoss ignored with no end", []edit{
 		{"consumer/reset.go", "p.lose(ctx, v.LogStart, c.cfg.reportLoss)", "p.lose(ctx, v.LogStart, c.cfg.reportLoss && p.until != leader.Unbounded)"},

@@ -7,6 +7,8 @@ import (
 	"sort"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -47,6 +49,16 @@ type View struct {
 
 // Key returns the partition's key.
 func (v *View) Key() Key { return Key{v.Partition.Topic, v.Partition.Index} }
+
+// Live reports whether a leader gave the view. If not, it comes from the bucket alone:
+// the log will not change, and no broker has any of it.
+func (v *View) Live() bool { return v.BrokerStart != Unbounded }
+
+// Holds reports whether a reader's position is in the log: neither below its start,
+// nor on a branch that an unclean election has cut off.
+func (v *View) Holds(at kgo.EpochOffset) bool {
+	return at.Offset >= v.LogStart && (at.Epoch < 0 || at.Offset <= v.Lineage.EndOf(at.Epoch))
+}
 
 // End returns the offset at which a consumer must stop for now.
 func (v *View) End(committed bool) int64 {

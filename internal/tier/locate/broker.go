@@ -16,8 +16,8 @@ import (
 var errDeclined = errors.New("the leader gave no usable location for a tiered offset")
 
 // fromBroker asks a KIP-1248 leader where offset is.
-func (p *Partition) fromBroker(ctx context.Context, v *leader.View, offset int64) (Location, error) {
-	committed := p.finder.Committed
+func (p Source) fromBroker(ctx context.Context, v *leader.View, offset int64) (Location, error) {
+	committed := p.Committed
 	reply, err := p.finder.Cluster.Fetch(ctx, v, leader.Fetch{Offset: offset, MaxBytes: 1, Committed: committed, Locate: true})
 	if err != nil {
 		return Location{}, fmt.Errorf("asking the leader for a location: %w", err)

@@ -23,8 +23,6 @@ type Config struct {
 	// User, if not nil, replaces the automatic locators.
 	User UserLocator
 
-	Committed bool
-
 	// NoKIP1248 never asks a leader for a location. That is a fetch of a tiered
 	// offset, which a leader may answer with records.
 	NoKIP1248 bool

@@ -55,7 +55,7 @@ func (p *Partition) order(v *leader.View) (order, passed []string) {
 
 // askInTurn goes down the automatic locators until one finds the offset, or
 // says that the tier ends before it.
-func (p *Partition) askInTurn(ctx context.Context, v *leader.View, offset int64) (loc Location, origin Origin, err error) {
+func (p Source) askInTurn(ctx context.Context, v *leader.View, offset int64) (loc Location, origin Origin, err error) {
 	order, passed := p.order(v)
 	local := offset >= v.LocalStart
 	var metadataErr, listingErr error

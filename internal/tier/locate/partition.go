@@ -119,11 +119,17 @@ func (p *Partition) Doubt(ctx context.Context, err error) {
 	}
 }
 
+// A Source is a Partition as a reader at one isolation level sees it.
+type Source struct {
+	*Partition
+	Committed bool
+}
+
 // Locate returns where offset is, under the latest view. It returns
 // ErrNotTiered if the broker's disk is the place to read it.
-func (p *Partition) Locate(ctx context.Context, offset int64) (Location, error) {
+func (p Source) Locate(ctx context.Context, offset int64) (Location, error) {
 	v := p.View()
-	end := v.End(p.finder.Committed)
+	end := v.End(p.Committed)
 	if offset >= end && p.finder.Cluster != nil {
 		return Location{}, ErrNotTiered
 	}
@@ -154,7 +160,7 @@ func (p *Partition) Locate(ctx context.Context, offset int64) (Location, error) 
 }
 
 // ask goes to the one locator that applies, or else down the automatic ones.
-func (p *Partition) ask(ctx context.Context, v *leader.View, offset int64) (loc Location, origin Origin, err error) {
+func (p Source) ask(ctx context.Context, v *leader.View, offset int64) (loc Location, origin Origin, err error) {
 	switch f := p.finder; {
 	case f.Cluster == nil:
 		loc, err = p.fromBucket(ctx, offset)

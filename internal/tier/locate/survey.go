@@ -37,7 +37,7 @@ func (f *Finder) Survey(ctx context.Context, partition remotereader.Partition) (
 	}
 	survey := Survey{Entries: p.bucket.all, Lineage: p.View().Lineage}
 	for offset := p.View().LogStart; ; {
-		loc, err := p.Locate(ctx, offset)
+		loc, err := Source{Partition: p}.Locate(ctx, offset)
 		switch until, isHole := ResumeAt(err); {
 		case err == nil:
 			offset = loc.Until

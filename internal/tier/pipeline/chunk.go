@@ -17,18 +17,31 @@ type Chunk struct {
 	Records []*kgo.Record
 	Bytes   int64 // their Payload
 	Skipped Skipped
-	Batches []kgo.FetchBatchMetrics
+	Metrics []kgo.FetchBatchMetrics
+
+	// Raw takes the place of the fields above in a raw read. Its first batch can
+	// begin before From, and its last can end after Next.
+	Raw []RawBatch
 
 	stream  *stream
 	charge  int64
 	queued  bool
 	urgent  bool // its charge began as an urgent grant
 	slab    *recordbatch.Slab
-	buffers []*buffer // that Records point into
+	buffers []*buffer // that Records or Raw point into
 }
 
 // Skipped counts the offsets that gave no record.
 type Skipped struct{ Aborted, Control, Compacted int64 }
+
+// pin takes over a batch's hold on its buffer.
+func (c *Chunk) pin(b *batch) {
+	if last := len(c.buffers) - 1; last >= 0 && c.buffers[last] == b.buf {
+		b.release()
+	} else {
+		c.buffers = append(c.buffers, b.buf)
+	}
+}
 
 // Size returns the memory that the chunk holds.
 func (c *Chunk) Size() int64 { return c.charge }

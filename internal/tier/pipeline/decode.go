@@ -44,16 +44,15 @@ func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 		if !kept || !b.Compressed() {
 			pinned += int64(b.Size) // even a dropped batch, as it shares a buffer with the others
 		}
-		if last := len(c.buffers) - 1; kept && !b.Compressed() && (last < 0 || c.buffers[last] != b.buf) {
-			c.buffers = append(c.buffers, b.buf)
+		if kept && !b.Compressed() {
+			c.pin(&b.batch)
 		} else {
 			b.release()
 		}
 		j.batches = j.batches[1:]
 	}
-	if len(j.batches) == 0 && c.Next < j.next {
-		c.Skipped.Compacted += j.next - c.Next
-		c.Next, c.Epoch = j.next, max(c.Epoch, j.loc.Lineage.At(j.next-1))
+	if len(j.batches) == 0 {
+		c.endAt(j.next)
 	}
 	j.from = c.Next
 
@@ -110,15 +109,28 @@ func (s *stream) decodeBatch(c *Chunk, decoder *recordbatch.Decoder, b *jobBatch
 		records = len(c.slab.Records) - records
 		offsets -= int64(records)
 		if s.BatchMetrics {
-			c.Batches = append(c.Batches, batchMetrics(b.Header, records, c.slab.Decompressed()-inflated))
+			c.Metrics = append(c.Metrics, batchMetrics(b.Header, records, c.slab.Decompressed()-inflated))
 		}
 	}
 	c.Skipped.Compacted += offsets
+	c.advance(&b.batch, next)
+	return nil
+}
+
+// advance moves the chunk's end to next, which b reaches.
+func (c *Chunk) advance(b *batch, next int64) {
 	c.Next, c.Epoch = next, b.LeaderEpoch
 	if next <= b.BaseOffset {
 		c.Epoch = c.Location.Lineage.At(next - 1) // the read ends in a gap before b
 	}
-	return nil
+}
+
+// endAt passes over the offsets between the job's last batch and its end.
+func (c *Chunk) endAt(next int64) {
+	if c.Next < next {
+		c.Skipped.Compacted += next - c.Next
+		c.Next, c.Epoch = next, max(c.Epoch, c.Location.Lineage.At(next-1))
+	}
 }
 
 func batchMetrics(h recordbatch.Header, records int, inflated int64) kgo.FetchBatchMetrics {

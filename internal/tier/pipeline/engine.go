@@ -7,7 +7,7 @@
 //	planner  cuts them into pieces and starts a download for each
 //	framer   takes the pieces in order and yields checked batches
 //	gate     holds transactional batches until their fate is proved
-//	decoder  builds records from runs of batches, in parallel
+//	decoder  checks runs of batches in parallel, and builds their records
 //	emitter  hands the results to the caller, in order
 //
 // The budget is split into quotas, so that no stage waits for memory that only
@@ -60,19 +60,17 @@ type Config struct {
 	// Rate caps the bytes of log read each second; 0 means no cap.
 	Rate int64
 
-	Committed    bool
-	KeepControl  bool
 	Decompressor kgo.Decompressor
 
 	// AbortUndecided treats a transaction as aborted if it is open where the tier
-	// ends or has a hole.
+	// ends.
 	AbortUndecided bool
 
 	// Reuse recycles a chunk's memory once it is released, after overwriting
 	// it if Poison is set.
 	Reuse, Poison bool
 
-	// BatchMetrics fills in Chunk.Batches and Fetched.Batches.
+	// BatchMetrics fills in Chunk.Metrics and Fetched.Batches.
 	BatchMetrics bool
 
 	// SkipBrokerCRC accepts a batch from a broker whatever its CRC.
@@ -90,6 +88,7 @@ type Engine struct {
 	decoded   *quota
 	held      atomic.Int64 // by gates
 	fetched   atomic.Int64 // from brokers
+	requested atomic.Int64 // bytes of log, over the engine's life
 
 	opening *semaphore.Weighted
 	cores   *semaphore.Weighted
@@ -135,6 +134,12 @@ func (e *Engine) InUse() int64 {
 	return e.reads.inUse() + e.scans.inUse() + e.decoded.inUse() + e.held.Load() + e.fetched.Load()
 }
 
+// Contended reports whether some read is waiting for memory.
+func (e *Engine) Contended() bool { return e.reads.contended() || e.decoded.contended() }
+
+// Requested returns the bytes of log that have been asked of storage.
+func (e *Engine) Requested() int64 { return e.requested.Load() }
+
 // Charge counts records that came from a broker, or with a negative size stops
 // counting them. They take from what gates may hold, which slows no download.
 func (e *Engine) Charge(size int64) { e.fetched.Add(size) }
@@ -154,7 +159,7 @@ func (e *Engine) pace(ctx context.Context, n int64) error {
 	return nil
 }
 
-// A Source knows where one partition's offsets are. [locate.Partition] is one.
+// A Source knows where one partition's offsets are. [locate.Source] is one.
 type Source interface {
 	Locate(ctx context.Context, offset int64) (locate.Location, error)
 	AbortedAcross(ctx context.Context, offset int64) (aborted []recordbatch.AbortedTxn, proved bool, err error)

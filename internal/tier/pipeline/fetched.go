@@ -20,6 +20,7 @@ type FetchDecoder struct {
 	decoder   recordbatch.Decoder
 	estimator estimator
 
+	committed   bool
 	next, until int64
 	replies     []*reply
 	stored      int64     // bytes of the batches in replies
@@ -43,10 +44,10 @@ type Fetched struct {
 	Err error
 }
 
-// NewFetchDecoder returns a decoder of a partition's offsets [from, until).
-func (e *Engine) NewFetchDecoder(topic string, partition int32, from, until int64) *FetchDecoder {
+// NewFetchDecoder returns a decoder of a partition's offsets [r.From, r.Until).
+func (e *Engine) NewFetchDecoder(topic string, partition int32, r Request) *FetchDecoder {
 	return &FetchDecoder{
-		engine: e, next: from, until: until,
+		engine: e, next: r.From, until: r.Until, committed: r.Committed,
 		decoder: recordbatch.Decoder{Topic: topic, Partition: partition, Decompressor: e.Decompressor},
 	}
 }
@@ -57,7 +58,7 @@ func (d *FetchDecoder) Add(r rawfetch.Reply) {
 		return
 	}
 	added := &reply{batches: r.Batches}
-	if len(r.Aborted) > 0 && d.engine.Committed {
+	if len(r.Aborted) > 0 && d.committed {
 		added.filter = recordbatch.NewAbortFilter(r.Aborted)
 	}
 	d.replies, d.stored = append(d.replies, added), d.stored+int64(len(r.Batches))

@@ -36,11 +36,16 @@ func (j *job) discard() {
 }
 
 // cost estimates the memory of a batch and its records.
-func (s *stream) cost(h recordbatch.Header) int64 { return int64(h.Size) + s.estimator.guess(h).size() }
+func (s *stream) cost(h recordbatch.Header) int64 {
+	if s.Raw {
+		return int64(h.Size) + rawOverhead
+	}
+	return int64(h.Size) + s.estimator.guess(h).size()
+}
 
 // estimate guesses again at a batch that has not told its own footprint.
 func (s *stream) estimate(b *jobBatch) {
-	if !b.tried && !b.aborted && (!b.Control() || s.KeepControl) {
+	if !s.Raw && !b.tried && !b.aborted && (!b.Control() || s.KeepControl) {
 		b.footprint = s.estimator.guess(b.Header)
 	}
 }
@@ -58,13 +63,15 @@ func (s *stream) add(b batch, aborted bool) error {
 		s.job = &job{loc: loc, from: s.next, done: make(chan struct{})}
 	}
 	j := s.job
-	s.next = min(loc.Until, s.until)
+	s.next = min(loc.Until, s.Until)
 	if !b.endsSpan() {
 		s.next = min(s.next, b.LastOffset+1)
 		added := jobBatch{batch: b, aborted: aborted}
 		s.estimate(&added)
 		j.batches = append(j.batches, added)
-		j.cost += int64(b.Size) + added.footprint.size()
+		if j.cost += int64(b.Size) + added.footprint.size(); s.Raw {
+			j.cost += rawOverhead
+		}
 	}
 	j.next = s.next
 	if j.cost >= s.jobSize || s.prepaid > 0 {
@@ -88,7 +95,11 @@ func (s *stream) flush() error {
 	}
 	s.wg.Go(func() {
 		defer close(j.done)
-		j.chunk, j.err = s.decode(j, len(j.batches), j.cost)
+		if s.Raw {
+			j.chunk, j.err = s.check(j)
+		} else {
+			j.chunk, j.err = s.decode(j, len(j.batches), j.cost)
+		}
 	})
 	s.jobs <- j // the emitter drains it to the end, even after a failure
 	return nil

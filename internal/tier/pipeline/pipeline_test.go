@@ -84,9 +84,9 @@ func TestBudgetHoldsAcrossAHugeTransaction(t *testing.T) {
 	batch := batchtest.Batch{ProducerID: 1, Transactional: true, Records: []batchtest.Record{{Value: make([]byte, 100_000)}}}.Bytes()
 	for _, commit := range []bool{true, false} {
 		log := &endless{batch: batch, segments: 1 + size/(batchesPerSegment*int64(len(batch))), commit: commit}
-		e := New(Config{Reader: log, Memory: budget, Committed: true, Reuse: true})
+		e := New(Config{Reader: log, Memory: budget, Reuse: true})
 		var records, aborted, peak int64
-		err := e.Read(t.Context(), log, 0, 1<<62, func(c *Chunk) {
+		err := e.Read(t.Context(), log, Request{Until: 1 << 62, Committed: true}, func(c *Chunk) {
 			records, aborted, peak = records+int64(len(c.Records)), aborted+c.Skipped.Aborted, max(peak, e.InUse())
 			c.Discard()
 		})
@@ -108,7 +108,7 @@ func TestHeaderCannotSizeAnAllocation(t *testing.T) {
 		edit(log.batch)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		err := New(Config{Reader: log, Memory: 32 << 20}).Read(t.Context(), log, 0, 1<<62, (*Chunk).Discard)
+		err := New(Config{Reader: log, Memory: 32 << 20}).Read(t.Context(), log, Request{Until: 1 << 62}, (*Chunk).Discard)
 		runtime.ReadMemStats(&after)
 		if allocated := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, recordbatch.ErrCorrupt) || allocated > 8<<20 {
 			t.Errorf("a huge %s: %v, after allocating %d bytes", name, err, allocated)

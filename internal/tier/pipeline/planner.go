@@ -201,6 +201,7 @@ func (d *download) fetch(p *piece) {
 	if p.err = d.engine.pace(p.span.ctx, p.size); p.err != nil {
 		return
 	}
+	d.engine.requested.Add(p.size)
 	p.buf = d.engine.newBuffer(p.size)
 	if p.size == 0 {
 		return

@@ -109,7 +109,7 @@ func (q *quota) inUse() int64 {
 func (q *quota) contended() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.waiters) > 0
+	return len(q.waiters) > 0 || len(q.urgent) > 0
 }
 
 // A lane is a download quota that readers take turns at. A reader keeps room

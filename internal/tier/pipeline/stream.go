@@ -11,13 +11,29 @@ import (
 	"github.com/ktier/ktier/recordbatch"
 )
 
+// A Request says what one read is to deliver.
+type Request struct {
+	// The offsets to read are [From, Until).
+	From, Until int64
+
+	// Committed decides each transaction, and leaves out the records of those that aborted.
+	Committed bool
+
+	// KeepControl delivers markers as records too.
+	KeepControl bool
+
+	// Raw delivers whole batches as they are stored, in place of records. Markers and
+	// aborted batches are among them.
+	Raw bool
+}
+
 // A stream is one call of Read. Its goroutine frames, gates and cuts jobs; the
 // emitter and each job have their own.
 type stream struct {
 	*Engine
+	Request
 	ctx     context.Context
 	source  Source
-	until   int64
 	deliver func(*Chunk)
 
 	framer *framer
@@ -39,16 +55,16 @@ type stream struct {
 	estimator estimator
 }
 
-// Read delivers a partition's offsets [from, until) as chunks, in order and with
+// Read delivers the offsets of a request as chunks, in order and with
 // no gap, from one goroutine at a time. It returns nil once it has, and
 // locate.ErrNotTiered if the tier ends first. After any other error, the chunks
 // delivered are right, and the next offset is the one that failed.
-func (e *Engine) Read(ctx context.Context, source Source, from, until int64, deliver func(*Chunk)) error {
+func (e *Engine) Read(ctx context.Context, source Source, r Request, deliver func(*Chunk)) error {
 	s := &stream{
-		Engine: e, source: source, until: until, deliver: deliver,
-		gate:   gate{committed: e.Committed, open: make(map[int64]*recordbatch.Marker)},
+		Engine: e, Request: r, source: source, deliver: deliver,
+		gate:   gate{committed: r.Committed, open: make(map[int64]*recordbatch.Marker)},
 		prover: newProver(e, source),
-		next:   from,
+		next:   r.From,
 		jobs:   make(chan *job, 2*runtime.GOMAXPROCS(0)+2),
 		own:    newQuota(0), queued: newQuota(0),
 	}
@@ -74,7 +90,7 @@ func (s *stream) takeTurns() error {
 	var resume cursor
 	for {
 		s.framer = &framer{
-			download: s.startDownload(s.ctx, s.reads, s.source, s.next, s.until, resume),
+			download: s.startDownload(s.ctx, s.reads, s.source, s.next, s.Until, resume),
 			from:     s.next, beforeWait: s.flush, beforeLarge: s.prepay,
 		}
 		err := s.turn()
@@ -103,7 +119,7 @@ func (s *stream) takeTurns() error {
 }
 
 func (s *stream) turn() error {
-	for s.next < s.until {
+	for s.next < s.Until {
 		b, err := s.framer.next()
 		switch {
 		case errors.Is(err, errYield) || s.ctx.Err() != nil && err != nil:
@@ -139,7 +155,7 @@ func (s *stream) finish(cause error) error {
 			return err
 		}
 	}
-	if s.next >= s.until {
+	if s.next >= s.Until {
 		return nil
 	}
 	return cause
@@ -148,11 +164,11 @@ func (s *stream) finish(cause error) error {
 // release moves the decided batches from the gate into jobs.
 func (s *stream) release() error {
 	defer s.syncHold()
-	for s.next < s.until {
+	for s.next < s.Until {
 		b, aborted, ok := s.gate.pop()
 		if !ok {
 			// A held batch that is past the end need not be decided.
-			if s.gate.holding() && s.gate.front().BaseOffset >= s.until {
+			if s.gate.holding() && s.gate.front().BaseOffset >= s.Until {
 				return s.add(batch{at: s.gate.front().at}, false)
 			}
 			break
@@ -167,13 +183,13 @@ func (s *stream) release() error {
 
 // settle empties the gate by proof, or as much of it as can be proved.
 func (s *stream) settle() error {
-	for s.gate.holding() && s.next < s.until {
+	for s.gate.holding() && s.next < s.Until {
 		if err := s.flush(); err != nil {
 			return err
 		}
 		front := s.gate.front()
 		from := max(front.BaseOffset, s.next)
-		aborted, stable, proofErr := s.prover.prove(s.ctx, from, min(s.framed, s.until))
+		aborted, stable, proofErr := s.prover.prove(s.ctx, from, min(s.framed, s.Until))
 		if stable > from {
 			s.gate.list(aborted, stable)
 			if err := s.release(); err != nil {

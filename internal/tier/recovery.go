@@ -1,13 +1,14 @@
-// Package recovery decides what a partition does when storage fails it: try
-// again, read from the broker, or report the error. It does no I/O and reads no
-// clock.
-package recovery
+package tier
 
 import (
+	"math/rand/v2"
 	"time"
 
 	"github.com/ktier/ktier/fallback"
 )
+
+// This file decides what a reader does when storage fails it: try again, read from the
+// broker, or report the error. It does no I/O and reads no clock.
 
 const (
 	firstWait   = 500 * time.Millisecond
@@ -22,8 +23,8 @@ const (
 	badSegmentsInARow = 3
 )
 
-// A Failure is one failed attempt to read from storage.
-type Failure struct {
+// A failure is one failed attempt to read from storage.
+type failure struct {
 	Reason fallback.Reason
 	Time   time.Time
 
@@ -37,31 +38,31 @@ type Failure struct {
 	BrokerHasIt bool
 }
 
-// An Action is what a partition does after a [Failure].
-type Action int
+// An action is what a partition does after a failure.
+type action int
 
 const (
-	// Retry locates and reads the offset again at once.
-	Retry Action = iota
-	// Report gives the caller the error, and tries storage after a wait.
-	Report
-	// BrokerForSegment reads the rest of the bad segment from the broker.
-	BrokerForSegment
-	// BrokerUntilRecovery reads from the broker until a probe of storage works.
-	BrokerUntilRecovery
+	// retryAtOnce locates and reads the offset again at once.
+	retryAtOnce action = iota
+	// reportFailure gives the caller the error, and tries storage after a wait.
+	reportFailure
+	// brokerForSegment reads the rest of the bad segment from the broker.
+	brokerForSegment
+	// brokerUntilRecovery reads from the broker until a probe of storage works.
+	brokerUntilRecovery
 )
 
-// A History is what one partition remembers of its failures. The zero value
+// A history is what one partition remembers of its failures. The zero value
 // has none.
-type History struct {
-	last    Failure
+type history struct {
+	last    failure
 	retried bool
 	recent  int // failures not yet forgiven
 	barren  int // failures with no progress between them
 }
 
-// Decide records a failure and chooses what to do about it.
-func (h *History) Decide(p fallback.Policy, f Failure) Action {
+// decide records a failure and chooses what to do about it.
+func (h *history) decide(p fallback.Policy, f failure) action {
 	if f.Progressed {
 		h.barren = 0
 		if f.Time.Sub(h.last.Time) >= forgiveAfter {
@@ -72,31 +73,34 @@ func (h *History) Decide(p fallback.Policy, f Failure) Action {
 	h.last = f
 	if fleeting(f.Reason) && !secondLook {
 		h.retried = true
-		return Retry
+		return retryAtOnce
 	}
 	h.recent++
 	h.barren++
 	switch {
 	case !p.Allowed() || !f.BrokerHasIt:
-		return Report
-	case OneSegment(f.Reason) && h.barren < badSegmentsInARow:
-		return BrokerForSegment
+		return reportFailure
+	case concernsOneSegment(f.Reason) && h.barren < badSegmentsInARow:
+		return brokerForSegment
 	}
-	return BrokerUntilRecovery
+	return brokerUntilRecovery
 }
 
-// Failures counts the failures that still lengthen the partition's [Backoff].
-func (h *History) Failures() int { return h.recent }
+// failures counts the failures that still lengthen the partition's back-off.
+func (h *history) failures() int { return h.recent }
 
-// Backoff returns the wait after a number of failures: half a second, doubling
-// up to 30 seconds. jitter, from 0 to 1, takes up to half of it off.
-func Backoff(failures int, jitter float64) time.Duration {
+// Backoff returns the wait after a number of failures: half a second, doubling up to
+// 30 seconds, less up to half at random.
+func Backoff(failures int) time.Duration { return backoffWith(failures, rand.Float64()) }
+
+// backoffWith is Backoff with its random number, from 0 to 1, given.
+func backoffWith(failures int, jitter float64) time.Duration {
 	wait := min(firstWait<<min(max(failures-1, 0), 16), longestWait)
 	return wait - time.Duration(float64(wait)*jitter/2)
 }
 
-// OneSegment reports whether the reason says nothing about other segments.
-func OneSegment(r fallback.Reason) bool {
+// concernsOneSegment reports whether the reason says nothing about other segments.
+func concernsOneSegment(r fallback.Reason) bool {
 	switch r {
 	case fallback.Missing, fallback.Archived, fallback.Corrupt, fallback.Unsupported, fallback.Unlocated, fallback.Undecided:
 		return true

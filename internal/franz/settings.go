@@ -1,4 +1,4 @@
-package consumer
+package franz
 
 import (
 	"context"
@@ -10,84 +10,70 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/ktier/ktier/internal/franz/rawfetch"
 	"github.com/ktier/ktier/recordbatch"
 )
 
-type (
-	rebalanceFunc = func(context.Context, *kgo.Client, map[string][]int32)
-	adjustFunc    = func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error)
+// Settings are the user's kgo options, as franz-go understands them.
+type Settings struct {
+	Topics, Excluded []string
+	Regex            bool
+	Pinned           map[string]map[int32]kgo.Offset // by kgo.ConsumePartitions
+	Start, Reset     kgo.Offset
+	AutoCreate       bool
+	MetadataMaxAge   time.Duration
+	DeletedAfter     time.Duration
+
+	Committed     bool
+	KeepControl   bool
+	KeepRetryable bool
+	SkipCRC       bool
+	Decompressor  kgo.Decompressor // our own codecs, unless the user has given others
+
+	Group              string
+	Mode               CommitMode
+	AutocommitInterval time.Duration
+	BlockRebalance     bool
+
+	// The callbacks are nil unless the user has set them.
+	OnAssigned, OnRevoked, OnLost func(context.Context, *kgo.Client, map[string][]int32)
+	Adjust                        func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error)
+	OnCommit                      func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error)
+
+	Logger kgo.Logger // may be nil
+	Hooks  Hooks
+
+	Fetch FetchSettings
+}
+
+// FetchSettings are what a private client needs to fetch as the user's would.
+type FetchSettings struct {
+	Opts                   []kgo.Opt
+	Seeds                  []string
+	MaxBytes, MaxPartBytes int32
+	MaxWait                time.Duration
+	Dial                   rawfetch.DialFunc
+	MaxReadBytes           int32
+}
+
+// A CommitMode is the user's choice among kgo's ways to commit.
+type CommitMode int
+
+// The modes, by when a record may be committed.
+const (
+	CommitDefault CommitMode = iota // a poll is autocommitted once the next one has started
+	CommitGreedy                    // a poll is autocommitted once it has returned
+	CommitManual                    // only the user commits, or a transaction does
+	CommitMarks                     // only marked records are autocommitted
 )
 
-// settings are the user's kgo options, as franz-go understands them.
-type settings struct {
-	topics, excluded []string
-	regex            bool
-	pinned           map[string]map[int32]kgo.Offset
-	start, reset     kgo.Offset
-	autoCreate       bool
-	metadataMaxAge   time.Duration
-	deletedAfter     time.Duration
-
-	committed     bool
-	keepControl   bool
-	keepRetryable bool
-	skipCRC       bool
-	decompressor  kgo.Decompressor // our own codecs, unless the user has given others
-
-	group, shareGroup       string
-	mode                    commitMode
-	autocommitInterval      time.Duration
-	blockRebalance          bool
-	assigned, revoked, lost rebalanceFunc
-	adjust                  adjustFunc
-	onCommit                commitFunc
-
-	given  []kgo.Opt
-	logger kgo.Logger // may be nil
-	hooks  hooks
-
-	fetch fetchSettings
-}
-
-// fetchSettings are what a private client needs to fetch as the user's would.
-type fetchSettings struct {
-	opts                   []kgo.Opt
-	seeds                  []string
-	maxBytes, maxPartBytes int32
-	maxWait                time.Duration
-	dial                   rawfetch.DialFunc
-	maxReadBytes           int32
-}
-
-// readSettingsAt is readSettings for a client whose ranges may record an isolation
-// level. That level is then the default, and the only one allowed.
-func readSettingsAt(isolation string, opts []kgo.Opt) (settings, error) {
-	level := kgo.ReadUncommitted()
-	if isolation == readCommitted {
-		level = kgo.ReadCommitted()
-	}
-	s, err := readSettings(slices.Concat([]kgo.Opt{kgo.FetchIsolationLevel(level)}, opts))
-	if s.given = slices.Clone(opts); err == nil && isolation != "" && isolation != s.isolation() {
-		err = fmt.Errorf("kgo.FetchIsolationLevel is %s, but the ranges were made for %s", s.isolation(), isolation)
-	}
-	return s, err
-}
-
-// isolation returns the level as a [Range] records it.
-func (s *settings) isolation() string {
-	if s.committed {
-		return readCommitted
-	}
-	return readUncommitted
-}
-
-// readSettings lets franz-go apply the options, and stops it at the first
+// ReadSettings lets franz-go apply the options, and stops it at the first
 // OnNewClient hook: by then it has validated them and filled in defaults, but
 // has not wrapped the callbacks, started anything, or called the user's hooks.
-func readSettings(opts []kgo.Opt) (s settings, err error) {
+func ReadSettings(opts []kgo.Opt) (s Settings, err error) {
 	peek := peekHook(func(cl *kgo.Client) {
 		s, err = settingsOf(cl)
 		runtime.Goexit()
@@ -123,57 +109,57 @@ func (r *optionReader) read(name string, ptr reflect.Value) {
 	}
 }
 
-func settingsOf(cl *kgo.Client) (s settings, err error) {
+func settingsOf(cl *kgo.Client) (s Settings, err error) {
 	var (
-		isolation               int8
-		disabled, greedy, marks bool
-		transactionalID         string
-		decompressLimit         int
-		userHooks               []kgo.Hook
+		isolation                   int8
+		disabled, greedy, marks     bool
+		transactionalID, shareGroup string
+		decompressLimit             int
+		userHooks                   []kgo.Hook
 	)
 	r, to := optionReader{cl: cl}, reflect.ValueOf
 	for name, ptr := range map[string]reflect.Value{
-		"ConsumeTopics": to(&s.topics), "ConsumeExcludeTopics": to(&s.excluded), "ConsumeRegex": to(&s.regex),
-		"ConsumePartitions": to(&s.pinned), "ConsumeStartOffset": to(&s.start), "ConsumeResetOffset": to(&s.reset),
-		"AllowAutoTopicCreation": to(&s.autoCreate), "MetadataMaxAge": to(&s.metadataMaxAge),
-		"ConsiderMissingTopicDeletedAfter": to(&s.deletedAfter),
-		"FetchIsolationLevel":              to(&isolation), "KeepControlRecords": to(&s.keepControl),
-		"KeepRetryableFetchErrors": to(&s.keepRetryable),
-		"WithDecompressor":         to(&s.decompressor), "MaxDecompressBatchBytes": to(&decompressLimit),
-		"ConsumerGroup": to(&s.group), "ShareGroup": to(&s.shareGroup), "TransactionalID": to(&transactionalID),
+		"ConsumeTopics": to(&s.Topics), "ConsumeExcludeTopics": to(&s.Excluded), "ConsumeRegex": to(&s.Regex),
+		"ConsumePartitions": to(&s.Pinned), "ConsumeStartOffset": to(&s.Start), "ConsumeResetOffset": to(&s.Reset),
+		"AllowAutoTopicCreation": to(&s.AutoCreate), "MetadataMaxAge": to(&s.MetadataMaxAge),
+		"ConsiderMissingTopicDeletedAfter": to(&s.DeletedAfter),
+		"FetchIsolationLevel":              to(&isolation), "KeepControlRecords": to(&s.KeepControl),
+		"KeepRetryableFetchErrors": to(&s.KeepRetryable),
+		"WithDecompressor":         to(&s.Decompressor), "MaxDecompressBatchBytes": to(&decompressLimit),
+		"ConsumerGroup": to(&s.Group), "ShareGroup": to(&shareGroup), "TransactionalID": to(&transactionalID),
 		"DisableAutoCommit": to(&disabled), "GreedyAutoCommit": to(&greedy), "AutoCommitMarks": to(&marks),
-		"BlockRebalanceOnPoll": to(&s.blockRebalance), "AdjustFetchOffsetsFn": to(&s.adjust),
-		"OnPartitionsAssigned": to(&s.assigned), "OnPartitionsRevoked": to(&s.revoked), "OnPartitionsLost": to(&s.lost),
-		"AutoCommitCallback": to(&s.onCommit), "WithLogger": to(&s.logger), "WithHooks": to(&userHooks),
-		"FetchMaxBytes": to(&s.fetch.maxBytes), "FetchMaxPartitionBytes": to(&s.fetch.maxPartBytes),
-		"AutoCommitInterval": to(&s.autocommitInterval),
-		"FetchMaxWait":       to(&s.fetch.maxWait), "SeedBrokers": to(&s.fetch.seeds),
-		"Dialer": to(&s.fetch.dial), "BrokerMaxReadBytes": to(&s.fetch.maxReadBytes), "DisableFetchCRCValidation": to(&s.skipCRC),
+		"BlockRebalanceOnPoll": to(&s.BlockRebalance), "AdjustFetchOffsetsFn": to(&s.Adjust),
+		"OnPartitionsAssigned": to(&s.OnAssigned), "OnPartitionsRevoked": to(&s.OnRevoked), "OnPartitionsLost": to(&s.OnLost),
+		"AutoCommitCallback": to(&s.OnCommit), "WithLogger": to(&s.Logger), "WithHooks": to(&userHooks),
+		"FetchMaxBytes": to(&s.Fetch.MaxBytes), "FetchMaxPartitionBytes": to(&s.Fetch.MaxPartBytes),
+		"AutoCommitInterval": to(&s.AutocommitInterval),
+		"FetchMaxWait":       to(&s.Fetch.MaxWait), "SeedBrokers": to(&s.Fetch.Seeds),
+		"Dialer": to(&s.Fetch.Dial), "BrokerMaxReadBytes": to(&s.Fetch.MaxReadBytes), "DisableFetchCRCValidation": to(&s.SkipCRC),
 	} {
 		r.read(name, ptr)
 	}
-	s.committed = isolation == 1
-	s.hooks = sortHooks(userHooks)
-	s.fetch.opts = copyOptions(&r)
-	if s.committed {
-		s.fetch.opts = append(s.fetch.opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	s.Committed = isolation == 1
+	s.Hooks = sortHooks(userHooks)
+	s.Fetch.Opts = copyOptions(&r)
+	if s.Committed {
+		s.Fetch.Opts = append(s.Fetch.Opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
-	if reflect.TypeOf(s.decompressor) == reflect.TypeOf(kgo.DefaultDecompressor()) {
-		s.decompressor = recordbatch.Codecs{Limit: decompressLimit}
+	if reflect.TypeOf(s.Decompressor) == reflect.TypeOf(kgo.DefaultDecompressor()) {
+		s.Decompressor = recordbatch.Codecs{Limit: decompressLimit}
 	}
 	switch {
 	case disabled || transactionalID != "":
-		s.mode = commitManual
+		s.Mode = CommitManual
 	case greedy:
-		s.mode = commitGreedy
+		s.Mode = CommitGreedy
 	case marks:
-		s.mode = commitMarks
+		s.Mode = CommitMarks
 	}
 	if len(r.unread) > 0 {
 		slices.Sort(r.unread)
 		return s, fmt.Errorf("this version of franz-go does not show the options %v as ktier expects: upgrade ktier, or use the franz-go version that it requires", r.unread)
 	}
-	if s.shareGroup != "" {
+	if shareGroup != "" {
 		return s, errors.New("kgo.ShareGroup is not supported: a share group's state lives in the broker, which must hand out every record itself")
 	}
 	return s, nil
@@ -236,6 +222,3 @@ func copyOptions(r *optionReader) (opts []kgo.Opt) {
 
 // A borrowedMechanism hides a mechanism's Close, which the embedded client calls.
 type borrowedMechanism struct{ sasl.Mechanism }
-
-// Opts returns the options that the client was made with.
-func (c *Client) Opts() []kgo.Opt { return c.given }

@@ -1,18 +1,18 @@
-package consumer
+package survey
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/ktier/ktier/internal/tier"
+	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -50,7 +50,7 @@ type PartitionReport struct {
 	// many to describe. StorageBytes is then scaled up, and a hole can be missed.
 	Estimated bool `json:"estimated"`
 
-	// Locator is as in [PartitionStats].
+	// Locator is as in consumer.PartitionStats.
 	Locator string `json:"locator"`
 
 	// Retention is "overtakes" if the topic's retention may delete records
@@ -85,41 +85,39 @@ func (r Report) Err() error {
 	return errors.Join(errs...)
 }
 
-// Check says whether a client with these options could read the tier without
-// leaning on the brokers, and at what cost. The options are those of [NewPlan].
-// Faults are in the report, and [Report.Err] returns them; an error from Check
-// itself means that it could not look.
-//
-// It opens a sample of the segments, reads records for about two seconds, and
-// sends no broker a fetch of a tiered offset. So it does not use KIP-1248.
-func Check(ctx context.Context, reader remotereader.RemoteStorageReader, opts ...kgo.Opt) (Report, error) {
-	c, err := newPlanner("consumer.Check", reader, opts)
-	if err != nil {
-		return Report{}, err
-	}
-	c.finder.NoKIP1248 = true
-	defer c.Close()
-	report := Report{Problems: []Problem{}, Partitions: []PartitionReport{}}
-	starts, err := c.planStarts(ctx)
-	if problem, ok := diagnose(err); ok && ctx.Err() == nil {
-		report.Problems = append(report.Problems, problem)
-		refineFixes(ctx, reader, slices.Min(c.named()), report.Problems)
-		return report, nil
-	} else if err != nil {
-		return Report{}, err
-	}
+// A Part is a partition to look at.
+type Part struct {
+	Key leader.Key
 
-	f := &preflight{c: c, reader: reader, requests: semaphore.NewWeighted(probesAtOnce)}
-	for _, key := range slices.SortedFunc(maps.Keys(starts), compareKeys) {
+	// Bounds returns the offsets that are wanted, under the log's latest view.
+	Bounds func(ctx context.Context, log tier.Log) (from, until int64, err error)
+}
+
+// CheckFailed turns a failure to look a topic up into a report, if it has a known fix.
+func CheckFailed(ctx context.Context, reader remotereader.RemoteStorageReader, topic string, err error) (Report, error) {
+	problem, ok := diagnose(err)
+	if !ok || ctx.Err() != nil {
+		return Report{}, err
+	}
+	report := Report{Problems: []Problem{problem}, Partitions: []PartitionReport{}}
+	refineFixes(ctx, reader, topic, report.Problems)
+	return report, nil
+}
+
+// Check says whether the parts, which are in order, can be read from the bucket, and
+// at what cost. The Tier must not fall back, or ask for KIP-1248 locations.
+func Check(ctx context.Context, t *tier.Tier, committed bool, parts []Part) (Report, error) {
+	f := &preflight{tier: t, reader: t.Reader(), requests: semaphore.NewWeighted(probesAtOnce)}
+	for _, part := range parts {
 		// All stay open to the end, so that they share what is read of the metadata topic.
-		locator := c.finder.Track(key)
-		defer locator.Close()
-		f.surveys = append(f.surveys, &survey{preflight: f, locator: locator, start: starts[key], PartitionReport: PartitionReport{
-			Topic: key.Topic, Partition: key.Partition, Holes: []Hole{}, Retention: retentionUnknown,
+		log := tier.Log{Partition: t.Track(part.Key), Committed: committed}
+		defer log.Close()
+		f.checks = append(f.checks, &partitionCheck{preflight: f, log: log, part: part, PartitionReport: PartitionReport{
+			Topic: part.Key.Topic, Partition: part.Key.Partition, Holes: []Hole{}, Retention: retentionUnknown,
 		}})
 	}
 	var wg sync.WaitGroup
-	for _, s := range f.surveys {
+	for _, s := range f.checks {
 		wg.Go(func() { s.note(s.run(ctx)) })
 	}
 	configs := f.describeTopics(ctx)
@@ -128,18 +126,19 @@ func Check(ctx context.Context, reader remotereader.RemoteStorageReader, opts ..
 	if err := ctx.Err(); err != nil {
 		return Report{}, err
 	}
+	report := Report{Problems: []Problem{}, Partitions: []PartitionReport{}}
 	if err := f.conclude(&report, configs, speed); err != nil {
 		return Report{}, err
 	}
-	refineFixes(ctx, reader, f.surveys[0].Topic, report.Problems)
+	refineFixes(ctx, f.reader, f.checks[0].Topic, report.Problems)
 	return report, nil
 }
 
 // A preflight is one call of Check.
 type preflight struct {
-	c       *Client
-	reader  remotereader.RemoteStorageReader
-	surveys []*survey
+	tier   *tier.Tier
+	reader remotereader.RemoteStorageReader
+	checks []*partitionCheck
 
 	scout      sync.Once // sets byMetadata
 	byMetadata bool
@@ -151,12 +150,12 @@ type preflight struct {
 
 // share divides a total among the partitions.
 func (f *preflight) share(total, least, most int) int {
-	return min(max(total/len(f.surveys), least), most)
+	return min(max(total/len(f.checks), least), most)
 }
 
 func (f *preflight) conclude(report *Report, configs map[string]topicConfig, speed speed) error {
 	var bytes, offsets, perOffset, weighed float64
-	for _, s := range f.surveys {
+	for _, s := range f.checks {
 		if s.failure != nil {
 			return fmt.Errorf("checking %s-%d: %w", s.Topic, s.Partition, s.failure)
 		}
@@ -170,14 +169,14 @@ func (f *preflight) conclude(report *Report, configs map[string]topicConfig, spe
 		report.Duration = time.Duration(bytes / speed.bytesPerSecond * float64(time.Second))
 	}
 	now := time.Now()
-	for _, s := range f.surveys {
+	for _, s := range f.checks {
 		if s.bytesEach == 0 && weighed > 0 {
 			s.bytesEach = perOffset / weighed
 		}
 		s.BrokerBytes = int64(float64(s.Until-s.TierEnd) * s.bytesEach)
-		if config, ok := configs[s.Topic]; ok && speed.bytesPerSecond > 0 && s.locator.View() != nil {
+		if config, ok := configs[s.Topic]; ok && speed.bytesPerSecond > 0 && s.log.View() != nil {
 			s.Retention = config.verdict(s.marks, s.bytesAfter(), now, func(read float64) float64 {
-				return min(read*float64(len(f.surveys)), bytes) / speed.bytesPerSecond // partitions share the speed
+				return min(read*float64(len(f.checks)), bytes) / speed.bytesPerSecond // partitions share the speed
 			})
 		}
 		report.Partitions = append(report.Partitions, s.PartitionReport)

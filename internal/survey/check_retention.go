@@ -1,4 +1,4 @@
-package consumer
+package survey
 
 import (
 	"context"
@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/remotereader"
@@ -24,32 +22,18 @@ type topicConfig map[string]string
 // describeTopics leaves out a topic whose settings cannot be read, or do not
 // govern the bucket.
 func (f *preflight) describeTopics(ctx context.Context) map[string]topicConfig {
-	if _, sidecar := f.reader.(remotereader.Sidecar); sidecar || f.c.cluster == nil {
+	if _, sidecar := f.reader.(remotereader.Sidecar); sidecar {
 		return nil
 	}
-	req := kmsg.NewPtrDescribeConfigsRequest()
-	for i, s := range f.surveys {
-		if i == 0 || s.Topic != f.surveys[i-1].Topic {
-			req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: s.Topic})
-		}
+	var topics []string
+	for _, s := range f.checks {
+		topics = append(topics, s.Topic)
 	}
 	ctx, cancel := context.WithTimeout(ctx, describePatience)
 	defer cancel()
-	resp, err := req.RequestWith(ctx, f.c.Client)
-	if err != nil {
-		return nil
-	}
 	configs := make(map[string]topicConfig)
-	for _, topic := range resp.Resources {
-		if topic.ErrorCode != 0 {
-			continue
-		}
-		configs[topic.ResourceName] = make(topicConfig)
-		for _, c := range topic.Configs {
-			if c.Value != nil {
-				configs[topic.ResourceName][c.Name] = *c.Value
-			}
-		}
+	for topic, config := range f.tier.TopicConfigs(ctx, slices.Compact(topics)) {
+		configs[topic] = config
 	}
 	return configs
 }

@@ -1,4 +1,4 @@
-package consumer
+package survey
 
 import (
 	"cmp"
@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
@@ -25,12 +26,12 @@ const (
 	tailSamples       = 8
 )
 
-// A survey is the part of a preflight that concerns one partition.
-type survey struct {
+// A partitionCheck is the part of a preflight that concerns one partition.
+type partitionCheck struct {
 	*preflight
 	PartitionReport
-	locator *locate.Partition
-	start   place
+	log  tier.Log
+	part Part
 
 	marks     []mark
 	bytesEach float64 // for each offset; 0 if it is not known
@@ -52,7 +53,7 @@ func (m mark) bytes() float64 {
 	return float64(m.segment.Size) * float64(m.until-m.from) / float64(m.segment.EndOffset-m.segment.StartOffset+1)
 }
 
-func (s *survey) note(err error) {
+func (s *partitionCheck) note(err error) {
 	if problem, ok := diagnose(err); ok {
 		s.add(problem)
 	} else if err != nil {
@@ -60,27 +61,27 @@ func (s *survey) note(err error) {
 	}
 }
 
-func (s *survey) add(p Problem) {
+func (s *partitionCheck) add(p Problem) {
 	if !slices.ContainsFunc(s.problems, p.sameFix) {
 		s.problems = append(s.problems, p)
 	}
 }
 
-func (s *survey) run(ctx context.Context) error {
-	if _, err := s.locator.AwaitView(ctx); err != nil {
+func (s *partitionCheck) run(ctx context.Context) error {
+	if _, err := s.log.FirstView(ctx); err != nil {
 		return fmt.Errorf("%s-%d: %w", s.Topic, s.Partition, err)
 	}
-	from, until, err := s.c.walkBounds(ctx, s.locator, s.start)
+	from, until, err := s.part.Bounds(ctx, s.log)
 	if err != nil {
 		return err
 	}
 	s.From, s.TierEnd, s.Until = from, from, max(from, until)
 	if err := s.walkInTurn(ctx); err != nil {
-		return storageError(s.Topic, s.Partition, s.TierEnd, err)
+		return tier.NewStorageError(s.part.Key, s.TierEnd, err)
 	}
 	if s.Until == locate.OpenEnd && len(s.Holes) > 0 { // the last hole is reported as far as it is known
 		last := &s.Holes[len(s.Holes)-1]
-		last.Until = max(s.locator.View().HighWatermark, last.From+1)
+		last.Until = max(s.log.View().HighWatermark, last.From+1)
 		s.TierEnd, s.Until = last.Until, last.Until
 	}
 	if len(s.Holes) > 0 && s.unexplainedHole {
@@ -96,19 +97,19 @@ func (s *survey) run(ctx context.Context) error {
 	if s.StorageBytes = int64(math.Round(bytes)); offsets > 0 {
 		s.bytesEach = bytes / offsets
 	} else if s.TierEnd < s.Until && s.tailSamples.Add(1) <= tailSamples {
-		s.bytesEach, err = sampleTail(ctx, s.locator, s.TierEnd)
+		s.bytesEach, err = sampleTail(ctx, s.log, s.TierEnd)
 	}
 	return err
 }
 
 // walkInTurn keeps many partitions from listing the bucket at once. With the
 // metadata topic they go together, to share one reading of it.
-func (s *survey) walkInTurn(ctx context.Context) error {
+func (s *partitionCheck) walkInTurn(ctx context.Context) error {
 	if s.From == s.Until {
 		return nil
 	}
 	s.scout.Do(func() {
-		loc, _ := s.locator.Locate(ctx, s.From) // the walk meets any error again
+		loc, _ := s.log.Locate(ctx, s.From) // the walk meets any error again
 		s.byMetadata = loc.Origin.Locator == locate.ByMetadata
 	})
 	if !s.byMetadata {
@@ -122,10 +123,10 @@ func (s *survey) walkInTurn(ctx context.Context) error {
 
 // walk moves TierEnd to the end of the tier. Where each segment costs a request,
 // it takes the first few one by one, and the rest in strides.
-func (s *survey) walk(ctx context.Context) error {
+func (s *partitionCheck) walk(ctx context.Context) error {
 	steps, stride := s.share(describedSegments, 2, 128), int64(0)
 	for s.TierEnd < s.Until {
-		loc, err := s.locator.Locate(ctx, s.TierEnd)
+		loc, err := s.log.Locate(ctx, s.TierEnd)
 		_, isHole := locate.ResumeAt(err)
 		switch {
 		case errors.Is(err, locate.ErrNotTiered):
@@ -133,7 +134,7 @@ func (s *survey) walk(ctx context.Context) error {
 				s.explainHole(err)
 			}
 			return nil
-		case isHole || err != nil && reasonFor(err) == fallback.Unlocated:
+		case isHole || err != nil && tier.ReasonFor(err) == fallback.Unlocated:
 			s.explainHole(err)
 			s.addHole(s.TierEnd, s.holeEnd(ctx, err))
 			s.TierEnd = s.Holes[len(s.Holes)-1].Until
@@ -157,9 +158,9 @@ func (s *survey) walk(ctx context.Context) error {
 }
 
 // skip returns an offset, up to next, that does not pass the end of the tier.
-func (s *survey) skip(ctx context.Context, from, next int64) int64 {
-	for ; next > max(from, s.locator.View().LocalStart); next = from + (next-from)/2 {
-		if _, err := s.locator.Locate(ctx, next-1); err == nil {
+func (s *partitionCheck) skip(ctx context.Context, from, next int64) int64 {
+	for ; next > max(from, s.log.View().LocalStart); next = from + (next-from)/2 {
+		if _, err := s.log.Locate(ctx, next-1); err == nil {
 			break
 		}
 	}
@@ -167,10 +168,10 @@ func (s *survey) skip(ctx context.Context, from, next int64) int64 {
 }
 
 // explainHole adds the problem that keeps the segments at TierEnd from being read.
-func (s *survey) explainHole(err error) {
+func (s *partitionCheck) explainHole(err error) {
 	hole, isHole := errors.AsType[*locate.HoleError](err)
 	_, unreadable := errors.AsType[*locate.UnreadableError](err)
-	p, _ := diagnose(storageError(s.Topic, s.Partition, s.TierEnd, err))
+	p, _ := diagnose(tier.NewStorageError(s.part.Key, s.TierEnd, err))
 	switch {
 	case errors.Is(err, locate.ErrOtherLog):
 		p.Kind, p.Fix = "other-topic", "move the objects of the deleted topic or dead branch out of the partition's folder"
@@ -184,11 +185,11 @@ func (s *survey) explainHole(err error) {
 }
 
 // holeEnd returns where the hole at TierEnd may end.
-func (s *survey) holeEnd(ctx context.Context, err error) int64 {
+func (s *partitionCheck) holeEnd(ctx context.Context, err error) int64 {
 	if until, ok := locate.ResumeAt(err); ok {
 		return min(until, s.Until)
 	}
-	v, end := s.locator.View(), s.Until
+	v, end := s.log.View(), s.Until
 	if v.LocalStart > s.TierEnd {
 		end = min(end, v.LocalStart)
 	}
@@ -205,7 +206,7 @@ func (s *survey) holeEnd(ctx context.Context, err error) int64 {
 	return end
 }
 
-func (s *survey) addHole(from, until int64) {
+func (s *partitionCheck) addHole(from, until int64) {
 	if last := len(s.Holes) - 1; last >= 0 && s.Holes[last].Until == from {
 		s.Holes[last].Until = until
 	} else {
@@ -215,14 +216,14 @@ func (s *survey) addHole(from, until int64) {
 
 // findMissing makes holes of the segments that the metadata topic names and the
 // start of a listing lacks. A listing that fails proves nothing: the run needs none.
-func (s *survey) findMissing(ctx context.Context) {
+func (s *partitionCheck) findMissing(ctx context.Context) {
 	lister, ok := s.reader.(remotereader.SegmentLister)
 	if !ok || s.Locator != locate.ByMetadata || s.requests.Acquire(ctx, 1) != nil {
 		return
 	}
 	defer s.requests.Release(1)
 	listed, end := make(map[remotereader.UUID]bool), s.TierEnd
-	for segment, err := range lister.ListSegments(ctx, s.locator.View().Partition, s.marks[0].segment.StartOffset) {
+	for segment, err := range lister.ListSegments(ctx, s.log.View().Partition, s.marks[0].segment.StartOffset) {
 		if err != nil {
 			return
 		}
@@ -258,7 +259,7 @@ func (s *survey) findMissing(ctx context.Context) {
 
 // probeAlong opens segments from the first to the last, since keys rotate and
 // old objects are archived.
-func (s *survey) probeAlong(ctx context.Context) {
+func (s *partitionCheck) probeAlong(ctx context.Context) {
 	n := min(s.share(probedSegments, 2, 64), len(s.marks))
 	problems := make([]Problem, n)
 	var wg sync.WaitGroup
@@ -276,7 +277,7 @@ func (s *survey) probeAlong(ctx context.Context) {
 	}
 }
 
-func (s *survey) probe(ctx context.Context, m mark) (p Problem, failed bool) {
+func (s *partitionCheck) probe(ctx context.Context, m mark) (p Problem, failed bool) {
 	var applied transforms.Set
 	opened, err := s.reader.Open(transforms.Into(ctx, &applied), m.segment)
 	locked := errors.Is(err, remotereader.ErrUnsupported) && applied.KeyID != ""
@@ -286,13 +287,13 @@ func (s *survey) probe(ctx context.Context, m mark) (p Problem, failed bool) {
 	if err == nil {
 		return Problem{}, false
 	}
-	if p, _ = diagnose(storageError(s.Topic, s.Partition, m.from, err)); locked {
+	if p, _ = diagnose(tier.NewStorageError(s.part.Key, m.from, err)); locked {
 		p.Kind, p.Fix = "key", fmt.Sprintf("give the private key that the brokers know as %.200q (--key ID=FILE, or aiven.Options.Keys)", applied.KeyID)
 	}
 	return p, true
 }
 
 // bytesAfter estimates the size of the log from TierEnd to its end.
-func (s *survey) bytesAfter() float64 {
-	return float64(s.locator.View().HighWatermark-s.TierEnd) * s.bytesEach
+func (s *partitionCheck) bytesAfter() float64 {
+	return float64(s.log.View().HighWatermark-s.TierEnd) * s.bytesEach
 }

@@ -1,4 +1,4 @@
-package consumer
+package survey
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/ktier/ktier/internal/layouts"
 	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/internal/storeerr"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -30,10 +31,10 @@ func diagnose(err error) (Problem, bool) {
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
 		return Problem{Kind: "acl", Detail: err.Error(), Fix: "allow this principal to Read the topic (kafka-acls.sh --add --operation Read --topic ...)"}, true
 	}
-	if _, ok := errors.AsType[*StorageError](err); !ok && !errors.Is(err, locate.ErrBucket) {
+	if _, ok := errors.AsType[*tier.StorageError](err); !ok && !errors.Is(err, locate.ErrBucket) {
 		return Problem{}, false
 	}
-	reason := reasonFor(err)
+	reason := tier.ReasonFor(err)
 	if errors.Is(err, locate.ErrBucket) && reason == fallback.Unavailable && !errors.Is(err, remotereader.ErrUnavailable) {
 		reason = fallback.Missing // the bucket answered, and lacks the topic
 	}

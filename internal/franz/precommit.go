@@ -1,11 +1,11 @@
-package consumer
+package franz
 
 import "context"
 
-// withPreCommit returns a context that has kgo call edit on a commit request before
+// WithPreCommit returns a context that has kgo call edit on a commit request before
 // it is sent. attach is kgo.PreCommitFnContext or kgo.PreTxnCommitFnContext. Either
 // alone would hide a function that the user attached to ctx, which here runs after edit.
-func withPreCommit[R any](ctx context.Context, attach func(context.Context, func(R) error) context.Context, edit func(R) error) context.Context {
+func WithPreCommit[R any](ctx context.Context, attach func(context.Context, func(R) error) context.Context, edit func(R) error) context.Context {
 	return preCommitContext[R]{ctx, attach(context.Background(), edit)}
 }
 

@@ -1,4 +1,4 @@
-package consumer
+package fetcher
 
 import (
 	"runtime"
@@ -6,34 +6,39 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
-// A backlog holds what a pump has fetched and not yet queued for a poll. Replies
+// roundShare is the fraction of the budget that is decoded at a time.
+const roundShare = 32
+
+// A backlog holds what has been fetched and not yet delivered. Replies
 // wait as the broker sent them, and are decoded in rounds of about one poll's
 // worth, so memory does not depend on how well they compress. One round is
 // decoded while the caller takes the one before it.
 //
-// It belongs to the pump's goroutine.
+// It belongs to the Fetcher's goroutine.
 type backlog struct {
-	engine  *pipeline.Engine
-	stored  []*attachment // those with batches to decode, in the order of their turns
-	decoded []decodedSlice
-	charged int64
+	tier      *tier.Tier
+	roundSize int64
+	stored    []*Attachment // those with batches to decode, in the order of their turns
+	decoded   []decodedSlice
+	charged   int64
 }
 
 // A decodedSlice is one partition's part of a round.
 type decodedSlice struct {
-	attachment *attachment
+	attachment *Attachment
 	plan       pipeline.Slice
 	pipeline.Fetched
 }
 
 // decodeRound decodes the batches of as many of the due attachments as fit the
 // round, on all cores. The first gets one batch, however large.
-func (b *backlog) decodeRound(due []*attachment) {
+func (b *backlog) decodeRound(due []*Attachment) {
 	cores := runtime.GOMAXPROCS(0)
-	room := b.engine.Memory / pollShare
+	room := b.roundSize
 	share := room / int64(min(len(due), cores))
 	for _, a := range due {
 		plan := a.decoder.Plan(share)
@@ -45,7 +50,7 @@ func (b *backlog) decodeRound(due []*attachment) {
 
 	var group errgroup.Group
 	group.SetLimit(cores)
-	served := make(map[*attachment]bool, len(b.decoded))
+	served := make(map[*Attachment]bool, len(b.decoded))
 	for i := range b.decoded {
 		s := &b.decoded[i]
 		served[s.attachment] = true
@@ -56,7 +61,7 @@ func (b *backlog) decodeRound(due []*attachment) {
 	}
 	_ = group.Wait() // each slice has its own error
 
-	b.stored = slices.DeleteFunc(b.stored, func(a *attachment) bool { return served[a] })
+	b.stored = slices.DeleteFunc(b.stored, func(a *Attachment) bool { return served[a] })
 	for _, s := range b.decoded {
 		if s.attachment.decoder.Stored() > 0 {
 			b.stored = append(b.stored, s.attachment)
@@ -64,20 +69,20 @@ func (b *backlog) decodeRound(due []*attachment) {
 	}
 }
 
-// fileRound queues the decoded records, which the queues then account for.
-func (b *backlog) fileRound() {
+// deliverRound passes on the decoded records, which their receivers then account for.
+func (b *backlog) deliverRound() {
 	round := b.decoded
 	b.decoded = nil
-	b.settle()
+	b.account()
 	for _, s := range round {
-		s.attachment.file(s.Fetched)
+		s.attachment.deliver(s.Fetched)
 	}
 }
 
-// settle drops what belongs to attachments that have ended, and charges the
+// account drops what belongs to attachments that have ended, and charges the
 // budget for the rest.
-func (b *backlog) settle() {
-	b.stored = slices.DeleteFunc(b.stored, (*attachment).detached)
+func (b *backlog) account() {
+	b.stored = slices.DeleteFunc(b.stored, (*Attachment).detached)
 	b.decoded = slices.DeleteFunc(b.decoded, func(s decodedSlice) bool { return s.attachment.detached() })
 	var size int64
 	for _, a := range b.stored {
@@ -86,11 +91,11 @@ func (b *backlog) settle() {
 	for _, s := range b.decoded {
 		size += s.plan.Size()
 	}
-	b.engine.Charge(size - b.charged)
+	b.tier.Charge(size - b.charged)
 	b.charged = size
 }
 
 func (b *backlog) clear() {
 	b.stored, b.decoded = nil, nil
-	b.settle()
+	b.account()
 }

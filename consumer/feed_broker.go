@@ -1,0 +1,199 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/await"
+	"github.com/ktier/ktier/internal/tier"
+	"github.com/ktier/ktier/internal/tier/leader"
+)
+
+// This file is the part of a feed that reads from a broker.
+
+// idleAtEnd is how long a bounded partition waits on a silent broker before
+// asking whether anything is left before its end.
+const idleAtEnd = time.Second
+
+// readUntiered reads from the broker's disk until the partition falls behind into
+// the tier, or the broker refuses. It reports whether the feed may go on.
+func (p *partition) readUntiered(ctx context.Context) bool {
+	p.switchTo(ctx, FromBroker, nil)
+	last, until := p.cursor()
+	lastEnd := p.log.End()
+	a := p.c.untiered.attach(ctx, p, until)
+	defer a.Detach()
+
+	var idle <-chan time.Time
+	if until != leader.Unbounded {
+		ticker := time.NewTicker(idleAtEnd)
+		defer ticker.Stop()
+		idle = ticker.C
+	}
+	for idleAt := last; ; {
+		select {
+		case <-ctx.Done():
+			return false
+		case err := <-a.Ended():
+			return err == nil || p.brokerRefused(ctx, err, a.Progressed(), nil)
+		case <-p.checked:
+			tail, _ := p.cursor()
+			v := p.log.View()
+			if tail.Offset < v.LocalStart {
+				return true
+			}
+			// Only a partition that lags by a whole period can be in the tier,
+			// and asking may cost a listing.
+			if tail.Offset < lastEnd && tail != last {
+				if _, err := p.log.Locate(ctx, tail.Offset); err == nil {
+					return true
+				}
+			}
+			last, lastEnd = tail, v.End(p.c.opts.Committed)
+		case <-idle:
+			tail, _ := p.cursor()
+			if tail == idleAt && tail.Offset >= p.log.View().LocalStart && p.passGap(ctx, tail, until) {
+				return true
+			}
+			idleAt = tail
+		}
+	}
+}
+
+// brokerRefused handles an error from a broker's fetch. Nothing is reset or
+// reported until a new view confirms it: the offset may just have moved to the
+// tier or to another replica. failure is why storage is not in use, if it failed.
+func (p *partition) brokerRefused(ctx context.Context, err error, progressed bool, failure *StorageError) bool {
+	if !p.awaitView(ctx) {
+		return false
+	}
+	if p.brokerErrors++; progressed {
+		p.brokerErrors = 1
+	}
+	tail, _ := p.cursor()
+	v := p.log.View()
+	outOfRange := errors.Is(err, kerr.OffsetOutOfRange)
+	loss, diverged := errors.AsType[*kgo.ErrDataLoss](err)
+	switch {
+	case diverged && loss.ResetTo < tail.Offset:
+		return p.truncate(ctx, kgo.EpochOffset{Epoch: loss.ResetToEpoch, Offset: loss.ResetTo})
+	case !p.tailIsLive():
+		return true // for checkTail
+	case outOfRange && tail.Offset > v.HighWatermark:
+		return p.reset(ctx, v)
+	case failure != nil:
+		p.reportBoth(ctx, failure, err)
+	case tail.Offset < v.LocalStart && p.brokerErrors == 1:
+		return true
+	case !outOfRange && !diverged || p.brokerErrors > 2:
+		p.report(ctx, err)
+	}
+	return await.Sleep(ctx, tier.Backoff(p.brokerErrors))
+}
+
+// fallBack reads tiered data through the broker until storage is worth trying
+// again, and reports whether the feed may go on.
+func (p *partition) fallBack(ctx context.Context, handoff *tier.Handoff) bool {
+	p.switchTo(ctx, FromFallback, handoff.Failure)
+
+	// The phase ends when a probe of storage works, whatever the broker is doing.
+	phase, end := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		defer end()
+		position := func() kgo.EpochOffset { tail, _ := p.cursor(); return tail }
+		handoff.AwaitStorage(phase, position, func(err error) { p.report(phase, err) })
+	})
+	defer wg.Wait()
+	defer end()
+
+	for phase.Err() == nil {
+		progressed, err := p.readFallback(phase, handoff)
+		if err == nil {
+			break
+		}
+		if !p.brokerRefused(phase, err, progressed, handoff.Failure) {
+			return phase.Err() != nil && ctx.Err() == nil
+		}
+		if !p.tailIsLive() {
+			break
+		}
+	}
+	return ctx.Err() == nil
+}
+
+// tailIsLive reports whether the queue's tail is still inside the log.
+func (p *partition) tailIsLive() bool {
+	tail, _ := p.cursor()
+	return p.log.View().Holds(tail)
+}
+
+// readFallback returns the broker's error, or nil at the hand-off's end or when ctx ends.
+func (p *partition) readFallback(ctx context.Context, handoff *tier.Handoff) (progressed bool, err error) {
+	c := p.c
+	last, _ := p.cursor()
+	if last.Offset >= handoff.Until {
+		return false, nil
+	}
+	a := c.fallback.attach(ctx, p, handoff.Until)
+	defer a.Detach()
+	for since := time.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return a.Progressed(), nil
+		case err := <-a.Ended():
+			return a.Progressed(), err
+		case <-p.checked:
+		}
+		tail, _ := p.cursor()
+		if tail != last || p.awaitsCaller() || c.fallback.HeldBack(p.log.View().Leader, since) {
+			last, since = tail, time.Now()
+		} else if waited := time.Since(since); waited >= c.cfg.checkPeriod {
+			if p.passGap(ctx, tail, handoff.Until) {
+				return true, nil
+			}
+			p.reportBoth(ctx, handoff.Failure, fmt.Errorf("%w for %v", errNoRecords, waited.Round(time.Second)))
+		}
+	}
+}
+
+// awaitsCaller reports whether the partition is paused, or has something queued.
+func (p *partition) awaitsCaller() bool {
+	p.c.mu.Lock()
+	defer p.c.unlock()
+	return len(p.queue) > 0 || p.c.paused.has(p.key)
+}
+
+// reportBoth tells the caller that neither source is making progress.
+func (p *partition) reportBoth(ctx context.Context, failure *StorageError, brokerErr error) {
+	tail, _ := p.cursor()
+	both := *failure
+	both.Offset, both.BrokerErr = tail.Offset, brokerErr
+	p.c.log(kgo.LogLevelError, "storage and the broker both failed", p.key, both.Error())
+	p.report(ctx, &both)
+}
+
+// passGap moves the tail over a gap that compaction has left just before the last
+// stable offset, since no fetch would ever show that the end was reached.
+func (p *partition) passGap(ctx context.Context, tail kgo.EpochOffset, until int64) (moved bool) {
+	if pollable, stuck := p.c.untiered.Queued(); pollable || len(stuck) > 0 || p.awaitsCaller() {
+		return false // the broker's silence may be our own doing
+	}
+	end, isGap := p.log.GapEnd(ctx, tail.Offset)
+	if end = min(end, until); !isGap || end <= tail.Offset {
+		return false
+	}
+	p.update(ctx, func() {
+		if moved = p.tail == tail; moved {
+			next := kgo.EpochOffset{Epoch: p.log.View().Lineage.At(end - 1), Offset: end}
+			p.enqueue(ctx, &entry{next: next, skipped: Skipped{ByBroker: end - tail.Offset}})
+		}
+	})
+	return moved
+}

@@ -1,0 +1,130 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/franz"
+	"github.com/ktier/ktier/internal/tier"
+	"github.com/ktier/ktier/internal/tier/pipeline"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A setup is a reader and a list of options, understood and checked. It does not change
+// once a client is using it.
+type setup struct {
+	reader remotereader.RemoteStorageReader
+	given  []kgo.Opt
+	cfg    config         // this package's options
+	opts   franz.Settings // franz-go's
+	born   time.Time
+
+	include, exclude []*regexp.Regexp // with kgo.ConsumeRegex
+}
+
+func newSetup(reader remotereader.RemoteStorageReader, opts []kgo.Opt) (s *setup, err error) {
+	if reader == nil {
+		return nil, errors.New("the RemoteStorageReader is nil")
+	}
+	s = &setup{reader: reader, given: slices.Clone(opts), born: time.Now()}
+	if s.cfg, err = readConfig(opts); err != nil {
+		return nil, err
+	}
+	// The ranges' isolation level goes first, so that only an option can change it.
+	level := kgo.ReadUncommitted()
+	if s.cfg.isolation == readCommitted {
+		level = kgo.ReadCommitted()
+	}
+	if s.opts, err = franz.ReadSettings(slices.Concat([]kgo.Opt{kgo.FetchIsolationLevel(level)}, opts)); err != nil {
+		return nil, err
+	}
+	switch {
+	case s.cfg.isolation != "" && s.cfg.isolation != s.isolation():
+		return nil, fmt.Errorf("kgo.FetchIsolationLevel is %s, but the ranges were made for %s", s.isolation(), s.cfg.isolation)
+	case s.cfg.noBroker && (s.opts.Group != "" || s.opts.Regex):
+		return nil, errors.New("consumer.NoBroker cannot be used with kgo.ConsumerGroup or kgo.ConsumeRegex")
+	case s.cfg.hasRanges && (s.opts.Group != "" || len(s.namedTopics()) > 0):
+		return nil, errors.New("consumer.ConsumeRanges cannot be used with kgo.ConsumerGroup, kgo.ConsumeTopics or kgo.ConsumePartitions")
+	case !s.opts.Regex:
+		return s, nil
+	}
+	if s.include, err = compileAll(s.opts.Topics); err == nil {
+		s.exclude, err = compileAll(s.opts.Excluded)
+	}
+	return s, err
+}
+
+func compileAll(patterns []string) (all []*regexp.Regexp, err error) {
+	for _, pattern := range patterns {
+		re, err := regexp.Compile(pattern)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, re)
+	}
+	return all, nil
+}
+
+// isolation returns the level as a [Range] records it.
+func (s *setup) isolation() string {
+	if s.opts.Committed {
+		return readCommitted
+	}
+	return readUncommitted
+}
+
+// namedTopics returns the topics, or the patterns, that the options give.
+func (s *setup) namedTopics() []string {
+	return slices.AppendSeq(slices.Clone(s.opts.Topics), maps.Keys(s.opts.Pinned))
+}
+
+// lookUp returns the partitions of the named topics, or of all that the regex matches.
+func (s *setup) lookUp(ctx context.Context, t *tier.Tier, names []string) (map[string]tier.Topic, error) {
+	if !s.opts.Regex {
+		return t.Topics(ctx, names)
+	}
+	found, err := t.Topics(ctx, nil)
+	maps.DeleteFunc(found, func(topic string, _ tier.Topic) bool {
+		matches := func(re *regexp.Regexp) bool { return re.MatchString(topic) }
+		return !slices.ContainsFunc(s.include, matches) || slices.ContainsFunc(s.exclude, matches)
+	})
+	return found, err
+}
+
+// embeddedOptions returns the user's options, with those that keep a client from
+// fetching. A group member gives its own for that.
+func (s *setup) embeddedOptions(m *member) []kgo.Opt {
+	if m != nil {
+		return slices.Concat(s.given, m.options())
+	}
+	opts := slices.Concat(s.given, []kgo.Opt{kgo.ConsumeTopics(), kgo.ConsumePartitions(nil)})
+	if s.cfg.noBroker {
+		opts = append(opts, kgo.DialTLSConfig(nil), kgo.Dialer(func(context.Context, string, string) (net.Conn, error) {
+			return nil, errors.New("consumer.NoBroker is set")
+		}))
+	}
+	return opts
+}
+
+func (s *setup) tierConfig(brokers *kgo.Client, observer tier.Observer) tier.Config {
+	if s.cfg.noBroker {
+		brokers = nil
+	}
+	return tier.Config{
+		Config: pipeline.Config{
+			Reader: s.reader, Memory: s.cfg.memory, Rate: s.cfg.storageRate, Decompressor: s.opts.Decompressor,
+			Reuse: s.cfg.reuse, Poison: s.cfg.poison, BatchMetrics: len(s.opts.Hooks.BatchRead) > 0,
+			AbortUndecided: s.cfg.abortOpen, SkipBrokerCRC: s.opts.SkipCRC,
+		},
+		Brokers: brokers, AutoCreateTopics: s.opts.AutoCreate, Locator: s.cfg.locator, TopicIDs: s.cfg.topicIDs,
+		Fallback: s.cfg.policy, SkipHoles: s.cfg.skipHoles, Observer: observer,
+	}
+}

@@ -1,0 +1,13 @@
+// Package franz holds all that ktier needs from franz-go beyond what franz-go promises.
+// Each reliance is pinned by a test whose name starts with TestKgo, so run those first
+// when you change franz-go's version.
+//
+//   - [ReadSettings] learns the user's options, which have no getters until a client exists.
+//   - [Describe] takes a kgo.Offset apart.
+//   - [SeekCounter] notices SetOffsets by the line that it logs.
+//   - [WithPreCommit] adds to a function that franz-go keeps under a private context key.
+//   - Package rawfetch makes a client hand over fetched batches without decoding them.
+//
+// Package consumer also relies on SetOffsets to set what a group member will commit.
+// docs/architecture.md explains that.
+package franz

@@ -1,0 +1,38 @@
+package franz
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// A SeekCounter is the embedded client's logger. The line that kgo logs for a
+// SetOffsets that moves a partition is the only notice that it gives of one, so
+// counting those lines spares polls from comparing every position. They are kept
+// from the user's logger, since mirroring causes one in each poll.
+type SeekCounter struct {
+	User  kgo.Logger // may be nil
+	count atomic.Int64
+}
+
+// Count returns how many such lines have been logged.
+func (l *SeekCounter) Count() int64 { return l.count.Load() }
+
+// Level is at least that of the line.
+func (l *SeekCounter) Level() kgo.LogLevel {
+	if l.User == nil {
+		return kgo.LogLevelInfo
+	}
+	return max(l.User.Level(), kgo.LogLevelInfo)
+}
+
+// Log counts the line, or passes it on.
+func (l *SeekCounter) Log(level kgo.LogLevel, msg string, keyvals ...any) {
+	switch {
+	case msg == "assigning partitions" && slices.Contains(keyvals[:min(2, len(keyvals))], "from manual SetOffsets"):
+		l.count.Add(1)
+	case l.User != nil && l.User.Level() >= level:
+		l.User.Log(level, msg, keyvals...)
+	}
+}

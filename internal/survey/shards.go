@@ -1,0 +1,147 @@
+package survey
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ktier/ktier/internal/tier"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A Share is what one shard of a plan has of one partition: the offsets [From, Until).
+type Share struct {
+	Partition   remotereader.Partition
+	From, Until int64
+	Bytes       int64 // an estimate
+}
+
+// Divide cuts the parts into so many shards of about equal bytes. Segments that are too
+// old for the window count for nothing. Errors from the parts' Bounds are all returned.
+func Divide(ctx context.Context, t *tier.Tier, committed bool, window tier.Window, parts []Part, shards int) ([][]Share, error) {
+	stretches, refusals := make([][]stretch, len(parts)), make([]error, len(parts))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, part := range parts {
+		// All stay open to the end, so that they share what is read of the metadata topic.
+		log := tier.Log{Partition: t.Track(part.Key), Committed: committed}
+		defer log.Close()
+		group.Go(func() error {
+			_, err := log.FirstView(ctx)
+			if err == nil {
+				var from, until int64
+				if from, until, refusals[i] = part.Bounds(ctx, log); refusals[i] == nil {
+					stretches[i], err = weigh(ctx, log, window, from, until)
+				}
+			}
+			if err != nil {
+				return fmt.Errorf("planning %s: %w", part.Key, err)
+			}
+			return nil
+		})
+	}
+	if err := cmp.Or(group.Wait(), errors.Join(refusals...)); err != nil {
+		return nil, err
+	}
+	return divide(slices.Concat(stretches...), shards), nil
+}
+
+// A stretch is offsets [from, until) of a partition, taken to be of equal size.
+type stretch struct {
+	partition   remotereader.Partition
+	from, until int64
+	bytesEach   float64
+}
+
+func (s stretch) bytes() float64 { return float64(s.until-s.from) * s.bytesEach }
+
+// weigh returns stretches that cover a partition's offsets [from, until).
+func weigh(ctx context.Context, log tier.Log, window tier.Window, from, until int64) ([]stretch, error) {
+	v := log.View()
+	var stretches []stretch
+	var tieredBytes, tieredOffsets float64
+	for from < until {
+		s := stretch{partition: v.Partition, from: from, until: until}
+		loc, err := log.Locate(ctx, from)
+		holeEnd, isHole := locate.ResumeAt(err)
+		switch segment := loc.Segment; {
+		case err == nil && window.StartsAfter(loc):
+			s.until = min(until, loc.Until) // its shard will not download it
+		case err == nil:
+			s.until, s.bytesEach = min(until, loc.Until), float64(segment.Size)/float64(segment.EndOffset-segment.StartOffset+1)
+			tieredBytes, tieredOffsets = tieredBytes+s.bytes(), tieredOffsets+float64(s.until-s.from)
+		case isHole:
+			s.until = min(until, holeEnd) // it stays in the plan, for its shard to report or to read from a broker
+		case !errors.Is(err, locate.ErrNotTiered):
+			return nil, err
+		case tieredOffsets > 0:
+			s.bytesEach = tieredBytes / tieredOffsets
+		default:
+			if s.bytesEach, err = sampleTail(ctx, log, from); err != nil {
+				return nil, err
+			}
+		}
+		stretches, from = append(stretches, s), s.until
+	}
+	return stretches, nil
+}
+
+// divide lays the stretches end to end and cuts them into n parts of equal bytes.
+// A part is unbroken, so it has at most one range in a partition.
+func divide(stretches []stretch, n int) [][]Share {
+	var total float64
+	for _, s := range stretches {
+		total += s.bytes()
+	}
+	shards := make([][]Share, n)
+	i, passed := 0, 0.0
+	for _, s := range stretches {
+		for s.from < s.until {
+			part := s
+			room := total*float64(i+1)/float64(n) - passed
+			full := i < n-1 && s.bytes() > max(room, 0)
+			if full {
+				part.until = s.from + int64(math.Round(max(room, 0)/s.bytesEach))
+			}
+			shards[i] = addShare(shards[i], part)
+			if s.from, passed = part.until, passed+part.bytes(); full {
+				i++
+			}
+		}
+	}
+	return shards
+}
+
+// addShare adds a stretch to a shard, which may end with the same partition.
+func addShare(shard []Share, part stretch) []Share {
+	if part.from == part.until {
+		return shard
+	}
+	if len(shard) == 0 || shard[len(shard)-1].Partition != part.partition {
+		shard = append(shard, Share{Partition: part.partition, From: part.from})
+	}
+	last := &shard[len(shard)-1]
+	last.Until, last.Bytes = part.until, last.Bytes+int64(math.Round(part.bytes()))
+	return shard
+}
+
+// sampleTail returns the bytes for each offset in one fetch from a broker's disk.
+func sampleTail(ctx context.Context, log tier.Log, from int64) (float64, error) {
+	batches, err := log.ReadLocal(ctx, from)
+	if err != nil {
+		return 0, err
+	}
+	bytes, first, last := 0, from, from
+	err = leader.EachBatch(batches, func(h recordbatch.Header, _ []byte) error {
+		bytes, first, last = bytes+h.Size, min(first, h.BaseOffset), max(last, h.LastOffset)
+		return nil
+	})
+	return float64(bytes) / float64(last-first+1), err
+}

@@ -1,0 +1,105 @@
+package tier
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// A StorageError is a failure of storage to give a partition its next offset.
+type StorageError struct {
+	Topic     string
+	Partition int32
+
+	// Offset is the next one that the partition needs.
+	Offset int64
+
+	// Object is the segment's key, if the failure got as far as one.
+	Object string
+
+	Reason fallback.Reason
+	Err    error
+
+	// BrokerErr is why the broker is not serving Offset either. It is nil if
+	// the broker was not asked.
+	BrokerErr error
+
+	segmentEnd int64 // the first offset after the bad location; 0 if there is none
+}
+
+func (e *StorageError) Error() string {
+	text := fmt.Sprintf("reading %s-%d at offset %d from storage", e.Topic, e.Partition, e.Offset)
+	if e.Object != "" {
+		text += ", object " + e.Object
+	}
+	text += fmt.Sprintf(" (%s): %v", e.Reason, e.Err)
+	if e.BrokerErr != nil {
+		text += fmt.Sprintf("; and from the broker: %v", e.BrokerErr)
+	}
+	return text
+}
+
+// Unwrap returns the causes.
+func (e *StorageError) Unwrap() []error {
+	if e.BrokerErr == nil {
+		return []error{e.Err}
+	}
+	return []error{e.Err, e.BrokerErr}
+}
+
+// NewStorageError says where a failure of storage was met, and gives it a reason.
+func NewStorageError(key leader.Key, offset int64, err error) *StorageError {
+	e := &StorageError{Topic: key.Topic, Partition: key.Partition, Offset: offset, Reason: ReasonFor(err), Err: err}
+	if segment, ok := errors.AsType[*pipeline.SegmentError](err); ok {
+		e.Object, e.segmentEnd = segment.Object, segment.Location.Until
+	} else if until, ok := locate.ResumeAt(err); ok {
+		e.segmentEnd = until
+	}
+	return e
+}
+
+// ReasonFor classifies a failure. It prefers what the store said to what we were doing at the time.
+func ReasonFor(err error) fallback.Reason {
+	for _, kind := range []struct {
+		err    error
+		reason fallback.Reason
+	}{
+		{remotereader.ErrDenied, fallback.Denied},
+		{remotereader.ErrExpired, fallback.Expired},
+		{remotereader.ErrThrottled, fallback.Throttled},
+		{remotereader.ErrArchived, fallback.Archived},
+		{remotereader.ErrUnavailable, fallback.Unavailable},
+		{remotereader.ErrMissing, fallback.Missing},
+		{remotereader.ErrCorrupt, fallback.Corrupt},
+		{remotereader.ErrUnsupported, fallback.Unsupported},
+		{pipeline.ErrUndecided, fallback.Undecided},
+		{locate.ErrUnlocated, fallback.Unlocated},
+	} {
+		if errors.Is(err, kind.err) {
+			return kind.reason
+		}
+	}
+	return fallback.Unavailable
+}
+
+// asHole returns the hole at offset that a failure of storage amounts to, if
+// any. The rest of a damaged or missing log is one if no broker has it.
+func asHole(err error, v *leader.View, offset int64) (*locate.HoleError, bool) {
+	if hole, ok := errors.AsType[*locate.HoleError](err); ok {
+		return hole, hole.From == offset
+	}
+	segment, ok := errors.AsType[*pipeline.SegmentError](err)
+	if !ok || !errors.Is(err, remotereader.ErrCorrupt) && !errors.Is(err, remotereader.ErrMissing) {
+		return nil, false
+	}
+	hole := &locate.HoleError{From: offset, Until: min(segment.Location.Until, v.BrokerStart), Cause: err}
+	if segment.Object != "" {
+		hole.Cause = fmt.Errorf("%s: %w", segment.Object, err)
+	}
+	return hole, segment.Location.From <= offset && offset < hole.Until
+}

@@ -1,0 +1,188 @@
+package tier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/await"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/remotereader"
+)
+
+const (
+	// Leaders move within moments, so the first retries of a view are quick.
+	firstViewWait   = 50 * time.Millisecond
+	longestViewWait = 5 * time.Second
+
+	// missingTopicTries is how often a topic that we have seen must be reported
+	// unknown before the caller is told. One broker's metadata can lag.
+	missingTopicTries = 4
+)
+
+// A Partition is what a Tier has learnt about one partition, which all its cursors
+// share and which outlives them. It is safe for concurrent use.
+type Partition struct {
+	// TopicID, unless zero, is the ID that the topic must have. OnView, unless nil, is
+	// given each new view and the one before it. Set both before any other use.
+	TopicID remotereader.UUID
+	OnView  func(v, old *leader.View)
+
+	tier    *Tier
+	key     leader.Key
+	locator *locate.Partition
+
+	// lastServed is the Tier's age when storage last served the partition, or 0.
+	lastServed atomic.Int64
+
+	mu       sync.Mutex // guards the fields below
+	history  history
+	servedAt int64 // lastServed at the latest failure
+}
+
+// Track starts to learn about a partition. The caller must take a view before it reads,
+// and close the Partition afterwards.
+func (t *Tier) Track(key leader.Key) *Partition {
+	return &Partition{tier: t, key: key, locator: t.finder.Track(key)}
+}
+
+// Close frees what was kept. No call may be in progress, and no cursor open.
+func (p *Partition) Close() { p.locator.Close() }
+
+// View returns the latest view, or nil before the first.
+func (p *Partition) View() *leader.View { return p.locator.View() }
+
+// Refresh makes one attempt at a new view.
+func (p *Partition) Refresh(ctx context.Context) error {
+	v, old, err := p.locator.Refresh(ctx)
+	if err != nil {
+		return err
+	}
+	none := remotereader.UUID{}
+	if id := v.Partition.TopicID; p.TopicID != none && id != none && id != p.TopicID {
+		return fmt.Errorf("the range is for topic ID %s, but %q now has the ID %s: %w", p.TopicID, p.key.Topic, id, locate.ErrRecreated)
+	}
+	if p.OnView != nil {
+		p.OnView(v, old)
+	}
+	return nil
+}
+
+// FirstView is Refresh for a caller that would rather fail than wait for ever. It
+// waits only for an election to replace a dead leader.
+func (p *Partition) FirstView(ctx context.Context) (*leader.View, error) {
+	return p.locator.AwaitView(ctx)
+}
+
+// AwaitView retries until it has a new view, and returns false if ctx ends first. Like
+// franz-go, it reports refusals but not outages. offset is for the reports.
+func (p *Partition) AwaitView(ctx context.Context, offset int64, report func(error)) bool {
+	for tries := 1; ; tries++ {
+		err := p.Refresh(ctx)
+		if err == nil || ctx.Err() != nil {
+			return ctx.Err() == nil
+		}
+		p.tier.cfg.Observer.Log(kgo.LogLevelWarn, "cannot check the partition", p.key, err.Error())
+		wait := ViewWait(tries)
+		switch {
+		case errors.Is(err, locate.ErrBucket):
+			report(NewStorageError(p.key, offset, err))
+			wait = Backoff(tries)
+		case !leader.Transient(err), errors.Is(err, locate.ErrRecreated):
+			report(err)
+			wait = max(wait, firstViewWait*10)
+		case IsRefusal(err) && tries >= missingTopicTries && p.View() != nil:
+			report(fmt.Errorf("the topic was deleted: %w", kerr.UnknownTopicID))
+		}
+		if !await.Sleep(ctx, wait) {
+			return false
+		}
+	}
+}
+
+// IsRefusal reports whether a view failed because the partition may not be read.
+func IsRefusal(err error) bool {
+	return !leader.Transient(err) || errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID)
+}
+
+// ViewWait returns the wait after a number of failures to reach a leader.
+func ViewWait(tries int) time.Duration {
+	return min(firstViewWait<<min(tries-1, 10), longestViewWait)
+}
+
+// Doubt forgets what led to a read that failed with err.
+func (p *Partition) Doubt(ctx context.Context, err error) { p.locator.Doubt(ctx, err) }
+
+// mayFallBack reports whether a broker may be asked for a tiered offset.
+func (p *Partition) mayFallBack(offset int64) bool {
+	return p.tier.cfg.Fallback.Allowed() && offset >= p.View().BrokerStart
+}
+
+// noteServed records that storage has given the partition a batch.
+func (p *Partition) noteServed() {
+	p.lastServed.Store(max(int64(time.Since(p.tier.born)), p.lastServed.Load()) + 1)
+	p.tier.served.Store(true)
+}
+
+// noteFailure records a failure of storage, and returns what to do about it.
+func (p *Partition) noteFailure(e *StorageError) action {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before := p.servedAt
+	p.servedAt = p.lastServed.Load()
+	return p.history.decide(p.tier.cfg.Fallback, failure{
+		Reason: e.Reason, Time: time.Now(), Offset: e.Offset, Progressed: p.servedAt != before, BrokerHasIt: e.Offset >= p.View().BrokerStart,
+	})
+}
+
+func (p *Partition) recentFailures() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.history.failures()
+}
+
+// A Log is a Partition as a reader at one isolation level sees it.
+type Log struct {
+	*Partition
+	Committed bool
+}
+
+func (l Log) source() locate.Source {
+	return locate.Source{Partition: l.locator, Committed: l.Committed}
+}
+
+// End returns the offset at which the reader must stop for now.
+func (l Log) End() int64 { return l.View().End(l.Committed) }
+
+// Locate returns where an offset is in the bucket, or locate.ErrNotTiered.
+func (l Log) Locate(ctx context.Context, offset int64) (locate.Location, error) {
+	return l.source().Locate(ctx, offset)
+}
+
+// ReadLocal returns batches from the leader's disk, from an offset on.
+func (l Log) ReadLocal(ctx context.Context, offset int64) ([]byte, error) {
+	return l.locator.ReadLocal(ctx, offset)
+}
+
+// GapEnd returns the last stable offset, if compaction has left no batch between an
+// offset and that one. A read_committed fetch in such a gap returns nothing at all.
+func (l Log) GapEnd(ctx context.Context, offset int64) (end int64, ok bool) {
+	v := l.View()
+	if !l.Committed || offset >= v.LastStable {
+		return 0, false
+	}
+	reply, err := l.tier.Fetch(ctx, v, leader.Fetch{Offset: offset, MaxBytes: 1})
+	if err != nil {
+		return 0, false
+	}
+	h, err := recordbatch.ParseHeader(reply.RecordBatches)
+	return v.LastStable, err == nil && h.Magic >= 2 && h.BaseOffset >= v.LastStable
+}

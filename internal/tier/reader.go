@@ -1,0 +1,227 @@
+package tier
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/await"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
+)
+
+// stretchSegments is how many segments a read with NotBefore locates ahead, in
+// search of one to skip.
+const stretchSegments = 64
+
+// A result is what one call of Cursor.Next returns.
+type result struct {
+	Step
+	err  error
+	last bool
+}
+
+// A reader is the goroutine behind a cursor. Its one rule is to read from storage
+// whatever is there, and to hand the rest to a broker. The memory budget bounds how
+// far it runs ahead.
+type reader struct {
+	Log
+	request Request
+	at      kgo.EpochOffset // the position after the last result
+
+	cancel context.CancelFunc
+	wg     sync.WaitGroup
+	ready  chan struct{} // nudged for each result
+
+	mu      sync.Mutex // guards results
+	results []result
+}
+
+func startReader(log Log, request Request) *reader {
+	r := &reader{Log: log, request: request, at: request.From, ready: make(chan struct{}, 1)}
+	ctx, cancel := context.WithCancel(log.tier.ctx)
+	r.cancel = cancel
+	r.wg.Go(func() {
+		for ctx.Err() == nil && r.step(ctx) {
+		}
+		if err := ctx.Err(); err != nil {
+			r.finish(Step{}, err)
+		}
+	})
+	return r
+}
+
+func (r *reader) stop() {
+	r.cancel()
+	r.wg.Wait()
+	for _, res := range r.results {
+		if res.Chunk != nil {
+			res.Chunk.Discard()
+		}
+	}
+}
+
+// pop takes the first result. The last one stays, to be returned again.
+func (r *reader) pop() (res result, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.results) == 0 {
+		return res, false
+	}
+	if res = r.results[0]; !res.last {
+		r.results[0], r.results = result{}, r.results[1:]
+	}
+	return res, true
+}
+
+func (r *reader) push(res result) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// A failure that is being retried comes again, so one waiting report of it is enough.
+	if n := len(r.results); res.err == nil || res.last || n == 0 || r.results[n-1].err == nil {
+		res.Next = r.at
+		r.results = append(r.results, res)
+		await.Nudge(r.ready)
+	}
+}
+
+func (r *reader) report(err error) { r.push(result{err: err}) }
+
+// finish gives the last result. It returns false, for step to return.
+func (r *reader) finish(step Step, err error) bool {
+	r.push(result{Step: step, err: err, last: true})
+	return false
+}
+
+// step reads until something stops it, deals with that, and reports whether to go on.
+func (r *reader) step(ctx context.Context) bool {
+	// A broker can serve an epoch that the view has not heard of, and the view's
+	// segments may then hold a dead branch.
+	if r.at.Epoch > r.View().LeaderEpoch && !r.AwaitView(ctx, r.at.Offset, r.report) {
+		return false
+	}
+	v, from, until := r.View(), r.at, r.request.Until
+	switch {
+	case from.Offset >= until, !v.Live() && from.Offset >= locate.OpenEnd:
+		return r.finish(Step{}, io.EOF)
+	case !v.Holds(from):
+		return r.finish(Step{}, ErrLeftLog)
+	}
+	err := r.readStorage(ctx)
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return true
+	case !errors.Is(err, locate.ErrNotTiered):
+		return r.recover(ctx, err, v)
+	case !v.Live() && (until == locate.OpenEnd || until == leader.Unbounded):
+		return r.finish(Step{}, io.EOF)
+	case !v.Live():
+		return r.recover(ctx, &locate.HoleError{From: r.at.Offset, Until: until}, v)
+	case r.at != from && r.at.Offset >= v.End(r.Committed):
+		return r.AwaitView(ctx, r.at.Offset, r.report) // the tier may have grown past what the view knew
+	}
+	return r.finish(Step{Handoff: &Handoff{Until: until, log: r.Log}}, nil)
+}
+
+// readStorage reads up to the end of the request, the end of the tier or a failure.
+func (r *reader) readStorage(ctx context.Context) error {
+	for r.at.Offset < r.request.Until {
+		until := r.skipOldSegments(ctx)
+		if r.at.Offset >= until {
+			break
+		}
+		request := pipeline.Request{From: r.at.Offset, Until: until, Committed: r.Committed, KeepControl: r.request.KeepControl, Raw: r.request.Raw}
+		err := r.tier.engine.Read(ctx, r.source(), request, func(chunk *pipeline.Chunk) {
+			r.noteServed()
+			r.at = kgo.EpochOffset{Epoch: chunk.Epoch, Offset: chunk.Next}
+			r.push(result{Step: Step{Chunk: chunk}})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// skipOldSegments moves past the segments that are too old for the request. It returns
+// how far to read before the next such segment. An offset that cannot be located is
+// left for the read to report.
+func (r *reader) skipOldSegments(ctx context.Context) (end int64) {
+	wanted, until := Window{From: r.request.NotBefore}, r.request.Until
+	if wanted.From.IsZero() {
+		return until
+	}
+	end = r.at.Offset
+	for located := 0; end < until && located < stretchSegments; {
+		loc, err := r.Locate(ctx, end)
+		switch start := r.at.Offset; {
+		case err != nil:
+			return min(max(end, start+1), until)
+		case !wanted.StartsAfter(loc):
+			end, located = min(loc.Until, until), located+1
+		case end > start:
+			return end
+		default:
+			end = min(loc.Until, until)
+			r.at = kgo.EpochOffset{Epoch: loc.Lineage.At(end - 1), Offset: end}
+			r.push(result{Step: Step{Skipped: end - start}})
+		}
+	}
+	return end
+}
+
+// recover acts on a failure of storage under the view was, and reports whether to go
+// on. The leader is asked first, since retention or an election may explain it.
+func (r *reader) recover(ctx context.Context, err error, was *leader.View) bool {
+	cfg := &r.tier.cfg
+	if !r.AwaitView(ctx, r.at.Offset, r.report) {
+		return false
+	}
+	v := r.View()
+	if r.at.Offset < v.LogStart || v.LeaderEpoch != was.LeaderEpoch {
+		return true
+	}
+	hole, isHole := asHole(err, v, r.at.Offset)
+	_, certain := errors.AsType[*locate.HoleError](err) // a damaged log gets a second look first
+	if isHole = isHole && cfg.SkipHoles; isHole && certain {
+		return r.skipHole(hole)
+	}
+	failure := NewStorageError(r.key, r.at.Offset, err)
+	if !v.Live() && errors.Is(err, pipeline.ErrOpenAtEnd) {
+		return r.finish(Step{Undecided: failure}, nil)
+	}
+	r.Doubt(ctx, err)
+	switch action := r.noteFailure(failure); {
+	case action == retryAtOnce:
+		return true
+	case action != reportFailure:
+		return r.finish(Step{Handoff: r.fallBack(failure, action == brokerForSegment)}, nil)
+	case isHole:
+		return r.skipHole(hole)
+	}
+	cfg.Observer.Log(kgo.LogLevelError, "storage failed", r.key, failure.Error())
+	r.report(failure)
+	return r.tier.prober.await(ctx, &waiter{Log: r.Log, position: func() kgo.EpochOffset { return r.at }, report: r.report}, failure.Reason)
+}
+
+func (r *reader) skipHole(hole *locate.HoleError) bool {
+	r.at = kgo.EpochOffset{Epoch: -1, Offset: min(hole.Until, r.request.Until)}
+	r.push(result{Step: Step{Hole: hole}})
+	return true
+}
+
+// fallBack hands the broker the rest of the bad segment, or else of the tier.
+func (r *reader) fallBack(failure *StorageError, oneSegment bool) *Handoff {
+	v := r.View()
+	until := v.End(r.Committed)
+	if oneSegment && failure.segmentEnd > r.at.Offset {
+		until = failure.segmentEnd
+	} else if v.LocalStart > r.at.Offset {
+		until = v.LocalStart
+	}
+	return &Handoff{Until: min(until, r.request.Until), Failure: failure, log: r.Log}
+}

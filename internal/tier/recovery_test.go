@@ -1,0 +1,70 @@
+package tier
+
+import (
+	"testing"
+	"time"
+
+	"github.com/ktier/ktier/fallback"
+)
+
+func TestDecide(t *testing.T) {
+	type step struct {
+		reason     fallback.Reason
+		offset     int64
+		progressed bool
+		want       action
+	}
+	for name, tc := range map[string]struct {
+		policy   fallback.Policy
+		noBroker bool
+		steps    []step
+	}{
+		"an outage waits for recovery": {steps: []step{{fallback.Unavailable, 5, true, brokerUntilRecovery}}},
+		"damage gets a second look, then costs one segment": {steps: []step{
+			{fallback.Corrupt, 5, true, retryAtOnce}, {fallback.Corrupt, 5, false, brokerForSegment},
+			{fallback.Corrupt, 900, true, retryAtOnce}, {fallback.Corrupt, 900, false, brokerForSegment},
+			{fallback.Archived, 1900, true, brokerForSegment},
+		}},
+		"bad segments in a row blame the bucket": {steps: []step{
+			{fallback.Denied, 0, false, brokerForSegment}, {fallback.Denied, 100, false, brokerForSegment},
+			{fallback.Denied, 200, false, brokerUntilRecovery},
+		}},
+		"off reports, and never retries in a loop": {policy: fallback.Off(), steps: []step{
+			{fallback.Missing, 5, false, retryAtOnce}, {fallback.Missing, 5, false, reportFailure}, {fallback.Missing, 5, false, reportFailure},
+		}},
+		"no broker to turn to": {noBroker: true, steps: []step{{fallback.Unavailable, 5, false, reportFailure}}},
+	} {
+		var h history
+		for i, s := range tc.steps {
+			f := failure{Reason: s.reason, Offset: s.offset, Progressed: s.progressed, BrokerHasIt: !tc.noBroker}
+			if got := h.decide(tc.policy, f); got != s.want {
+				t.Errorf("%s: step %d gave action %d, want %d", name, i, got, s.want)
+			}
+		}
+	}
+}
+
+func TestFlappingLengthensTheWait(t *testing.T) {
+	var h history
+	now := time.Unix(1e9, 0)
+	fail := func(after time.Duration) int {
+		now = now.Add(after)
+		h.decide(fallback.Auto(), failure{Reason: fallback.Unavailable, Time: now, Progressed: true, BrokerHasIt: true})
+		return h.failures()
+	}
+	if got := []int{fail(0), fail(time.Second), fail(time.Second), fail(forgiveAfter)}; [4]int(got) != [4]int{1, 2, 3, 1} {
+		t.Errorf("failures counted: %v", got)
+	}
+}
+
+func TestBackoff(t *testing.T) {
+	for _, tc := range []struct {
+		failures int
+		jitter   float64
+		want     time.Duration
+	}{{0, 0, firstWait}, {1, 0, firstWait}, {3, 0, 2 * time.Second}, {3, 1, time.Second}, {1000, 0, longestWait}} {
+		if got := backoffWith(tc.failures, tc.jitter); got != tc.want {
+			t.Errorf("backoffWith(%d, %v) = %v, want %v", tc.failures, tc.jitter, got, tc.want)
+		}
+	}
+}

@@ -1,0 +1,172 @@
+// Package tier is the one way to read a partition's tiered records from storage. It
+// knows nothing of groups, polls, commits or sockets.
+//
+// [Tier.Track] returns a [Partition], which keeps what has been learnt about it: its
+// view, its segments and its recent failures. A view is what the partition's leader
+// said at one moment about the log's start, end and leader epochs, and every read is
+// checked against one. [Tier.Open] returns a [Cursor] over a range of offsets, which
+// yields chunks of records until it reaches offsets that a broker must serve.
+//
+// Three packages do the work. Package leader asks for views, package locate finds the
+// segment that holds an offset, and package pipeline downloads and decodes it.
+package tier
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/iostats"
+	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
+	"github.com/ktier/ktier/remotereader"
+)
+
+// unprovenFallbackRate limits fallback.Auto until storage has worked once. A
+// failure before that is most likely a wrong setting, which will not pass.
+const unprovenFallbackRate = 20 << 20
+
+// Config is what a Tier works from.
+type Config struct {
+	// Config has the reader of the bucket, the memory budget and how to decode.
+	pipeline.Config
+
+	// Brokers makes requests to the cluster, and must not be fetching. It is nil to
+	// read the bucket alone.
+	Brokers          *kgo.Client
+	AutoCreateTopics bool
+
+	// Locator, NoKIP1248 and TopicIDs are as in [locate.Config].
+	Locator   locate.UserLocator
+	NoKIP1248 bool
+	TopicIDs  map[string]remotereader.UUID
+
+	Fallback fallback.Policy
+
+	// SkipHoles goes past offsets that neither the bucket nor a broker has.
+	SkipHoles bool
+
+	// Observer may be nil.
+	Observer Observer
+}
+
+// An Observer is told of what no call returns. It is safe for concurrent use.
+type Observer interface {
+	// Log is given a line about a partition. Warn is given one that must not go unseen.
+	Log(level kgo.LogLevel, msg string, key leader.Key, detail string)
+	Warn(msg string, key leader.Key, detail string)
+
+	// SearchFellBack says that a search by time had to ask a broker about the tier.
+	SearchFellBack(failure *StorageError)
+}
+
+type noObserver struct{}
+
+func (noObserver) Log(kgo.LogLevel, string, leader.Key, string) {}
+func (noObserver) Warn(string, leader.Key, string)              {}
+func (noObserver) SearchFellBack(*StorageError)                 {}
+
+// A Tier reads one bucket within one memory budget, for any number of partitions and
+// readers. It is safe for concurrent use.
+type Tier struct {
+	authority
+	cfg Config
+
+	ctx  context.Context
+	stop context.CancelFunc
+	born time.Time
+
+	finder *locate.Finder
+	engine *pipeline.Engine
+	prober *prober
+
+	io      iostats.Counters
+	served  atomic.Bool  // storage has given some reader a batch
+	cursors atomic.Int64 // that are open
+}
+
+// New returns a Tier, which must be closed. It makes no request.
+func New(ctx context.Context, cfg Config) (*Tier, error) {
+	if cfg.Observer == nil {
+		cfg.Observer = noObserver{}
+	}
+	t := &Tier{cfg: cfg, born: time.Now(), engine: pipeline.New(cfg.Config), prober: newProber()}
+	var cluster *leader.Cluster
+	if cfg.Brokers != nil {
+		cluster = leader.New(cfg.Brokers)
+	}
+	finder, err := locate.New(locate.Config{
+		Cluster: cluster, Reader: cfg.Reader, User: cfg.Locator, NoKIP1248: cfg.NoKIP1248, TopicIDs: cfg.TopicIDs,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if t.finder, t.authority = finder, (bucketAlone{finder}); cluster != nil {
+		t.authority = leaders{cluster, cfg.Brokers, cfg.AutoCreateTopics}
+	}
+	t.ctx, t.stop = context.WithCancel(t.Counted(ctx))
+	return t, nil
+}
+
+// Close ends the Tier. Its cursors and partitions must have been closed.
+func (t *Tier) Close() {
+	t.stop()
+	t.authority.close()
+}
+
+// Counted returns a context under which requests to storage count in [Tier.Stats].
+func (t *Tier) Counted(ctx context.Context) context.Context { return iostats.With(ctx, &t.io) }
+
+// Reader returns the reader of the bucket.
+func (t *Tier) Reader() remotereader.RemoteStorageReader { return t.cfg.Reader }
+
+// FallbackRate returns the limit on fallback in bytes a second, or 0 for none.
+func (t *Tier) FallbackRate() int64 {
+	if t.cfg.Fallback == fallback.Auto() && !t.served.Load() {
+		return unprovenFallbackRate
+	}
+	return t.cfg.Fallback.Rate()
+}
+
+// Reading reports whether any cursor is open.
+func (t *Tier) Reading() bool { return t.cursors.Load() > 0 }
+
+// NewFetchDecoder returns a decoder of what a broker serves for a request, so that
+// records from both sources are built alike.
+func (t *Tier) NewFetchDecoder(key leader.Key, r pipeline.Request) *pipeline.FetchDecoder {
+	return t.engine.NewFetchDecoder(key.Topic, key.Partition, r)
+}
+
+// Charge counts records from a broker against the budget. A negative size gives that back.
+func (t *Tier) Charge(size int64) { t.engine.Charge(size) }
+
+// Stats counts a Tier's work since it was made.
+type Stats struct {
+	// Requests counts all those to storage. Retries and Races are among them.
+	Requests, Retries, Races int64
+
+	// Downloaded is the bytes received from storage. Requested is the bytes of log that
+	// were asked for, before any compression by the layout.
+	Downloaded, Requested int64
+
+	// Listed counts the segments that listings have shown, and Described those of them
+	// whose offsets and times have been read.
+	Listed, Described int64
+
+	// Memory is the bytes of the budget that are in use.
+	Memory int64
+}
+
+// Stats returns a snapshot.
+func (t *Tier) Stats() Stats {
+	s := Stats{
+		Requests: t.io.Requests.Load(), Retries: t.io.Retries.Load(), Races: t.io.Races.Load(),
+		Downloaded: t.io.Bytes.Load(), Requested: t.engine.Requested(), Memory: t.engine.InUse(),
+	}
+	s.Listed, s.Described = t.finder.Progress()
+	return s
+}

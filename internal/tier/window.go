@@ -1,0 +1,149 @@
+package tier
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
+)
+
+// This file checks that a start and an end give the window that the user asked
+// for. Kafka turns a time into the first offset stamped at or after it, which
+// gives less if the log has been trimmed or its timestamps are out of order.
+
+const (
+	// jitter is how late a record may be and still count as in order. It is the
+	// default of delivery.timeout.ms, for which a producer retries a record.
+	jitter = 2 * time.Minute
+
+	// The records after an end are sampled up to sampleRecords, or if they are
+	// large up to sampleBytes, though never fewer than leastSample.
+	sampleRecords = 1000
+	sampleBytes   = 1 << 20
+	leastSample   = 16
+)
+
+// A Window is the timestamps from From up to, but not including, Until. A zero
+// time leaves that side open.
+type Window struct{ From, Until time.Time }
+
+// Holds reports whether a timestamp is in the window.
+func (w Window) Holds(stamp time.Time) bool {
+	return (w.From.IsZero() || !stamp.Before(w.From)) && (w.Until.IsZero() || stamp.Before(w.Until))
+}
+
+// StartsAfter reports whether every record of a segment is too old for the window.
+// Kafka keeps no smallest timestamp, so no segment is known to be too new.
+func (w Window) StartsAfter(loc locate.Location) bool {
+	return !w.From.IsZero() && time.UnixMilli(loc.Segment.MaxTimestamp).Before(w.From)
+}
+
+// TrimmedPast reports whether the log has been trimmed, and now begins after a time.
+func (l Log) TrimmedPast(ctx context.Context, wanted time.Time) (bool, error) {
+	start := l.View().LogStart
+	if start == 0 {
+		return false, nil
+	}
+	if loc, err := l.Locate(ctx, start); err == nil && (Window{From: wanted}).StartsAfter(loc) {
+		return false, nil
+	}
+	first := time.Now() // if no record is left, any time until now may have had some
+	err := l.eachTimestamp(ctx, start, func(stamp time.Time, _ int) bool {
+		first = stamp
+		return false
+	})
+	return err == nil && first.After(wanted), err
+}
+
+// HasLater reports whether the log's timestamps show that records of a window lie at
+// or after an offset, so that a read which stops there would cut them off.
+func (l Log) HasLater(ctx context.Context, offset int64, wanted Window) (bool, error) {
+	cut, err := l.sampleShows(ctx, offset, wanted)
+	if err == nil && !cut {
+		cut, err = l.segmentsShow(ctx, offset, wanted)
+	}
+	return cut && err == nil, unlessOneSegment(err)
+}
+
+// sampleShows reports whether the records from an offset on show that some of the
+// window's are there. Either one is found that is later than jitter explains, or
+// most are older than the window, so that the log has yet to reach it.
+func (l Log) sampleShows(ctx context.Context, from int64, wanted Window) (cut bool, err error) {
+	var records, older, size int
+	newest := wanted.Until
+	err = l.eachTimestamp(ctx, from, func(stamp time.Time, bytes int) bool {
+		if stamp.After(newest) {
+			newest = stamp
+		}
+		late := newest.Sub(stamp) > jitter
+		if records, size = records+1, size+bytes; late && stamp.Before(wanted.Until) {
+			older++
+		}
+		full := records >= sampleRecords || records >= leastSample && size >= sampleBytes
+		cut = late && wanted.Holds(stamp) || full && 2*older > records
+		return !cut && !full
+	})
+	return cut, err
+}
+
+// segmentsShow is sampleShows for the rest of the tier, going by each segment's
+// largest timestamp.
+func (l Log) segmentsShow(ctx context.Context, from int64, wanted Window) (bool, error) {
+	for behind := false; ; {
+		loc, err := l.Locate(ctx, from)
+		if next, ok := locate.ResumeAt(err); ok {
+			from = next
+			continue
+		}
+		if errors.Is(err, locate.ErrNotTiered) || err != nil && l.mayFallBack(from) {
+			return false, ctx.Err()
+		}
+		if err != nil {
+			return false, NewStorageError(l.key, from, err)
+		}
+		largest := time.UnixMilli(loc.Segment.MaxTimestamp)
+		if loc.Segment.MaxTimestamp >= 0 && wanted.Holds(largest) && wanted.Until.Sub(largest) > jitter {
+			return true, nil
+		}
+		if behind && !wanted.StartsAfter(loc) { // the log's time crosses the window's start in this segment
+			if at, err := l.tier.engine.FindTime(ctx, l.source(), from, wanted.From.UnixMilli()); err == nil {
+				if cut, err := l.sampleShows(ctx, at, wanted); cut || err != nil {
+					return cut, err
+				}
+			}
+		}
+		from, behind = loc.Until, wanted.StartsAfter(loc)
+	}
+}
+
+// unlessOneSegment drops the failure of a segment that lies past the end. Nothing
+// can be learnt from it, and the read does not need it.
+func unlessOneSegment(err error) error {
+	if failure, ok := errors.AsType[*StorageError](err); ok && concernsOneSegment(failure.Reason) {
+		return nil
+	}
+	return err
+}
+
+// eachTimestamp shows visit the records from an offset to the log's end, from
+// storage where it can. Those behind an open transaction count too.
+func (l Log) eachTimestamp(ctx context.Context, from int64, visit pipeline.TimestampVisitor) error {
+	v := l.View()
+	from, err := l.tier.engine.TieredTimestamps(ctx, l.source(), from, visit)
+	if err != nil && !errors.Is(err, locate.ErrNotTiered) { // like a read, it looks again before it gives up on storage
+		l.Doubt(ctx, err)
+		from, err = l.tier.engine.TieredTimestamps(ctx, l.source(), from, visit)
+	}
+	if hole, ok := errors.AsType[*locate.HoleError](err); ok && l.tier.cfg.SkipHoles {
+		return l.eachTimestamp(ctx, hole.Until, visit)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, locate.ErrNotTiered) || l.mayFallBack(from):
+		return l.tier.engine.BrokerTimestamps(ctx, l.source(), from, v.HighWatermark, visit)
+	}
+	return NewStorageError(l.key, from, err)
+}
