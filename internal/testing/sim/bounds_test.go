@@ -57,12 +57,23 @@ func (w *world) chooseBounds() (opts []kgo.Opt) {
 	return opts
 }
 
-// chooseMillis often lands on a record's timestamp, or beside it. It is in the past.
+// chooseMillis often lands on a timestamp that decides something: that of the log's
+// first record, a segment's largest, or any batch's. It is in the past.
 func (w *world) chooseMillis() int64 {
-	if batches := pick(w.dice, w.partitions...).live().batches; len(batches) > 0 && w.oneIn(2) {
-		return min(pick(w.dice, batches...).time+w.between(-1, 1), w.born.UnixMilli())
-	}
-	return w.between(firstMillis, w.clock+2*w.Tick)
+	p := pick(w.dice, w.partitions...)
+	live, millis := p.live(), w.between(firstMillis, w.clock+2*w.Tick)
+	w.act(
+		action{2, func() {}},
+		action{when(len(live.batches) > 0, 2), func() { millis = pick(w.dice, live.batches...).time + w.between(-1, 1) }},
+		action{when(len(p.segments) > 0, 1), func() { millis = pick(w.dice, p.segments...).MaxTimestamp }},
+		action{when(p.start() > 0, 2), func() {
+			for r := range live.records(p.start(), live.end()) {
+				millis = r.millis() - w.between(0, 1)
+				break
+			}
+		}},
+	)
+	return min(millis, w.born.UnixMilli())
 }
 
 func (w *world) chooseWindow() {

@@ -95,6 +95,7 @@ func (w *world) useClient() {
 			w.note("p%d: pause", p.index)
 		}},
 		action{when(w.Pauses, 1), w.resume},
+		action{when(w.NoReset && w.Deletion && w.Outages && w.settled, 3), func() { p.overtakeInOutage(c) }},
 		action{when(w.Restarts, 2), w.restart},
 		action{when(w.Autocommit, 3), func() {
 			c.ForceRebalance()

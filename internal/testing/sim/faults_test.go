@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/layout/objectname"
 	"github.com/ktier/ktier/internal/testing/memstore"
@@ -123,6 +124,18 @@ func (w *world) toggleOutage() {
 	}
 	w.bucket.change(func() { w.bucket.outage = outage })
 	w.note("bucket outage: %+v", outage)
+}
+
+// overtakeInOutage has retention pass the consumer while a failure of storage is
+// waiting for a poll.
+func (p *partition) overtakeInOutage(c *client) {
+	if p.bucket.outage == nil {
+		p.toggleOutage()
+	}
+	p.seekTo(c, kgo.EpochOffset{Epoch: -1, Offset: p.start()}, nil)
+	time.Sleep(200 * time.Millisecond)
+	p.deleteRecords()
+	time.Sleep(2 * time.Second)
 }
 
 func (p *partition) hideObject() {

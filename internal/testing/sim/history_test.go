@@ -65,8 +65,8 @@ func (p *partition) appendData(producer int64, transactional bool) {
 	if p.Bulk > 0 {
 		size = p.Size
 	}
-	if size == repetitive && p.oneIn(3) {
-		size = medium // so that the ratio changes from batch to batch
+	if size == repetitive && (p.written < 100<<10 || p.oneIn(8)) {
+		size = medium // so that the batches before one say little about its ratio
 	}
 	choices := p.library[size][pick(p.dice, p.Codecs...)][when(p.Compacted && p.oneIn(2), 1)]
 	p.append(&batch{producer: producer, transactional: transactional, appendTime: p.oneIn(10), template: pick(p.dice, choices...)})
@@ -155,7 +155,7 @@ func (p *partition) tier() {
 	p.note("p%d: local start %d", p.index, start)
 }
 
-// uploadNext reports false if all below the last stable offset is tiered.
+// uploadNext reports false if all below the last stable offset is tiered, or nothing is to be.
 func (p *partition) uploadNext(stuck bool) bool {
 	live := p.live()
 	first := max(p.broker.State().TieredEnd, p.start())
@@ -163,7 +163,7 @@ func (p *partition) uploadNext(stuck bool) bool {
 	if p.LeftOpen { // the markers were on the cluster that is lost
 		limit = len(live.batches)
 	}
-	if from >= limit {
+	if from >= limit || p.Untiered {
 		return false
 	}
 	until := min(limit, from+pick(p.dice, 1, 2, 4, 8, 30, 100))

@@ -22,6 +22,9 @@ const (
 // checkBudget goes by the records that wait for a poll as well as by the client's
 // own count, which would miss what was never charged.
 func (w *world) checkBudget(c *client) {
+	if w.Size == repetitive {
+		time.Sleep(150 * time.Millisecond) // so that the client reads ahead as far as it will
+	}
 	if counted, waiting := c.Stats().Memory, c.BufferedFetchBytes(); max(counted, waiting) > mostHeld {
 		w.failf("with a budget of %d bytes, %d are in use and %d wait for a poll", leastBudget, counted, waiting)
 	}

@@ -59,6 +59,7 @@ type scenario struct {
 	LeftOpen bool  // with no broker, the bucket ends in open transactions
 
 	Bulk        int64 // the least payload that each partition starts with
+	Untiered    bool  // nothing is uploaded
 	CutMetadata bool  // the metadata topic has lost its early records
 	NewMetadata bool  // the metadata topic is deleted and created again, now and then
 	Recreated   bool  // a sidecar's bucket also holds a deleted topic of the same name
@@ -119,6 +120,9 @@ func newScenario(d dice) scenario {
 		s.Flaky, s.Flips, s.Missing, s.Outages, s.BrokerFaults = d.oneIn(3), d.oneIn(2), d.oneIn(4), d.oneIn(4), d.oneIn(5)
 		s.Scarred = s.Policy.Allowed() && d.oneIn(2)
 	}
+	if s.NoReset && !s.Policy.Allowed() {
+		s.Outages, s.CheckPeriod = true, 500*time.Millisecond
+	}
 	if s.Slow {
 		s.CheckPeriod = 500 * time.Millisecond // so that a pause can outlast the lease
 	}
@@ -128,9 +132,9 @@ func newScenario(d dice) scenario {
 	case d.oneIn(200): // more readers than the budget has room for, so they take turns
 		s.Size, s.Codecs, s.Layout, s.ChunkSize = medium, []int{0}, pick(d, aivenPlain, kafkaLocal), 4<<10
 		s.Partitions, s.Bulk, s.During = 40, 180<<10, 40
-	case d.oneIn(150): // it fits the budget many times as stored, and not at all once inflated
+	case d.oneIn(100): // it fits the budget many times as stored, and not at all once inflated
 		s.Size, s.Codecs, s.Bulk, s.Partitions = repetitive, []int{1 + d.IntN(codecs-1)}, 3<<20, min(s.Partitions, 2)
-		s.Before, s.During = 4, 10
+		s.Before, s.During, s.Untiered = 4, 10, s.Locator != byBucket && d.oneIn(3)
 	case d.oneIn(600): // more than the limit on fallback lets through at once
 		return scenario{
 			Locator: byMetadata, Layout: kafkaLocal, Brokers: 1, Partitions: 1, Tick: 10, Size: large, Codecs: []int{0}, Bulk: 7 << 20,
