@@ -63,6 +63,9 @@
 //     model cannot see.
 //   - Whether an end time is refused for a stray timestamp while storage is failing.
 //     The client does not insist on segments past its end, so either answer passes.
+//   - A compacted topic in a deleted one's folder, when it is planned or fallback is
+//     off. An old segment that starts in a compaction gap looks like damage, and
+//     the read fails as corrupt.
 //   - The heap. The budget is held against Stats.Memory and the buffered records.
 //   - SkipHoles, plans of several shards, and batches older than magic 2.
 //   - The command: its output, signals, checkpoint files and timeouts need a real

@@ -165,6 +165,9 @@ func newScenario(d dice) scenario {
 		// With no manifest, a gap that another segment starts in looks like damage.
 		s.Overlaps, s.Stuck, s.Unclean = false, false, false
 	}
+	if s.Recreated && (s.Planned || !s.Policy.Allowed()) {
+		s.Compacted = false // so does one that a deleted topic's segment starts in, and only a broker can serve it
+	}
 	if s.Layout == aivenCompressed && s.Flips {
 		s.Compacted = false // a flip in a zstd frame could move any base offset
 	}
