@@ -96,8 +96,11 @@ func TestCorpusOnRealKafka(t *testing.T) {
 			if name == corpus.Aiven {
 				storage = recorded.Start(t, c, embedded.Options{}).StorageURL() // for its S3 server alone
 			}
-			broker := realkafka.Start(t, realkafka.Options{Corpus: c})
+			broker := realkafka.Start(t, realkafka.Options{Corpus: c, ACLs: name == corpus.Aiven})
 			checkCorpus(t, c, consumeCorpus(t, c).with("--brokers", broker.Addr, "--storage", storage), true)
+			if name == corpus.Aiven {
+				t.Run("check", func(t *testing.T) { checkWithACLs(t, c, broker) })
+			}
 		})
 	}
 }

@@ -306,11 +306,8 @@ func TestVerifyKeepsUnderItsCap(t *testing.T) {
 	}
 }
 
-// The broker's own tier is empty, so it would fail a fetch of a tiered offset.
-func TestCheckOnRealKafka(t *testing.T) {
-	realkafka.Require(t)
-	c := corpus.Load(t, corpus.Aiven)
-	b := realkafka.Start(t, realkafka.Options{Corpus: c, ACLs: true})
+// checkWithACLs needs a broker on the Aiven recording whose user has no permissions yet.
+func checkWithACLs(t *testing.T, c *corpus.Cluster, b *realkafka.Broker) {
 	const topic = "orders.v1-eu"
 	cmd := checkCommand(t, c).with("--topic", topic)
 	user := cmd.with("--brokers", b.UserAddr, "--sasl", "scram-sha-256", "--sasl-user", b.User).withEnv("KTIER_SASL_PASSWORD=" + b.Password)

@@ -4,9 +4,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -17,20 +15,29 @@ import (
 
 const killPartitions, killRecords = 6, 5000
 
-// A pacer reads processes' output, slowly until it is told to hurry, so that
-// they are still at work when the test acts.
+// A pacer reads processes' output only while the test waits for something, and then
+// only a few lines at a time, so that they are still at work when the test acts.
 type pacer struct {
-	hurry   atomic.Bool
+	t       *testing.T
+	permits []chan struct{} // one for each process that is held back; a value lets it print a line
 	wg      sync.WaitGroup
+
 	mu      sync.Mutex
 	results map[*process]result
 }
 
-func (pc *pacer) start(t *testing.T, cmd command) *process {
-	p := cmd.start(t)
+func newPacer(t *testing.T) *pacer {
+	pc := &pacer{t: t, results: make(map[*process]result)}
+	t.Cleanup(pc.drain)
+	return pc
+}
+
+func (pc *pacer) start(cmd command) *process {
+	p, permits := cmd.start(pc.t), make(chan struct{}, 3)
+	pc.permits = append(pc.permits, permits)
 	pc.wg.Go(func() {
-		for !pc.hurry.Load() && p.next() {
-			time.Sleep(4 * time.Millisecond)
+		for range permits {
+			p.next()
 		}
 		r := p.wait()
 		pc.mu.Lock()
@@ -40,17 +47,33 @@ func (pc *pacer) start(t *testing.T, cmd command) *process {
 	return p
 }
 
-func newPacer(t *testing.T) *pacer {
-	pc := &pacer{results: make(map[*process]result)}
-	t.Cleanup(pc.wg.Wait)
-	return pc
+// until lets each process print a few more lines each time that it checks a condition.
+func (pc *pacer) until(what string, holds func() bool) {
+	pc.t.Helper()
+	polltest.Eventually(pc.t, what, func() bool {
+		for _, permits := range pc.permits {
+			for range cap(permits) - len(permits) {
+				permits <- struct{}{}
+			}
+		}
+		return holds()
+	})
+}
+
+// drain reads the rest of each process's output.
+func (pc *pacer) drain() {
+	for _, permits := range pc.permits {
+		close(permits)
+	}
+	pc.permits = nil
+	pc.wg.Wait()
 }
 
 // finish checks that all but the victim succeed, and that between them they
 // printed every record.
-func (pc *pacer) finish(t *testing.T, victim *process) (repeats int) {
-	pc.hurry.Store(true)
-	pc.wg.Wait()
+func (pc *pacer) finish(victim *process) (repeats int) {
+	t := pc.t
+	pc.drain()
 	seen := make(map[[2]int64]bool)
 	for p, r := range pc.results {
 		if p == victim {
@@ -75,7 +98,7 @@ func (pc *pacer) finish(t *testing.T, victim *process) (repeats int) {
 	return repeats - len(seen)
 }
 
-func TestKillOnRealKafka(t *testing.T) {
+func TestLoginsAndKillsOnRealKafka(t *testing.T) {
 	broker := realkafka.Start(t, realkafka.Options{TLS: true, Properties: map[string]string{"group.min.session.timeout.ms": "1000"}})
 	broker.CreateTieredTopic(t, "events", killPartitions, 1<<20)
 	producer, err := kgo.NewClient(append(broker.Opts(), kgo.RecordPartitioner(kgo.ManualPartitioner()),
@@ -102,23 +125,25 @@ func TestKillOnRealKafka(t *testing.T) {
 		consume.with("--group", "g").run(t).want(1, "GROUP_AUTHORIZATION_FAILED")
 	})
 
+	t.Run("token", func(t *testing.T) { tokenLogin(t, broker) })
+
 	t.Run("group", func(t *testing.T) {
 		broker.Allow(t, kadm.OpRead, realkafka.Group("g"))
 		member, pc := consume.with("--group", "g", "--session-timeout", "4s", "--until", "end"), newPacer(t)
 		printed := func(ps ...*process) {
 			for _, p := range ps {
-				polltest.Eventually(t, "each member to print", func() bool { return p.stdout.String() != "" })
+				pc.until("each member to print", func() bool { return p.stdout.String() != "" })
 			}
 		}
-		victim := pc.start(t, member)
-		printed(victim, pc.start(t, member), pc.start(t, member))
-		polltest.Eventually(t, "a commit in each partition", func() bool {
+		victim := pc.start(member)
+		printed(victim, pc.start(member), pc.start(member))
+		pc.until("a commit in each partition", func() bool {
 			commits, _ := broker.Admin().FetchOffsets(t.Context(), "g")
 			return len(commits["events"]) == killPartitions
 		})
 		victim.signal(os.Kill)
-		printed(pc.start(t, member))
-		pc.finish(t, victim)
+		printed(pc.start(member))
+		pc.finish(victim)
 
 		commits, err := broker.Admin().FetchOffsets(t.Context(), "g")
 		must(t, err)
@@ -133,17 +158,17 @@ func TestKillOnRealKafka(t *testing.T) {
 		plan := writeFile(t, source.as("plan").with("--shards", "4").run(t).want(0).stdout)
 		checkpoint, pc := writeFile(t, ""), newPacer(t)
 		first := consume.with("--plan", plan, "--shard", "0", "--checkpoint", checkpoint)
-		victim := pc.start(t, first)
-		polltest.Eventually(t, "progress in the checkpoint", func() bool { return savedFrom(checkpoint) > 300 })
+		victim := pc.start(first)
+		pc.until("progress in the checkpoint", func() bool { return savedFrom(checkpoint) > 300 })
 		victim.signal(os.Kill)
-		pc.wg.Wait()
+		pc.drain()
 		saved, printed := savedFrom(checkpoint), parse(pc.results[victim]).Count()
 
-		pc.start(t, first)
+		pc.start(first)
 		for shard := 1; shard < 4; shard++ {
-			pc.start(t, consume.with("--plan", plan, "--shard", fmt.Sprint(shard)))
+			pc.start(consume.with("--plan", plan, "--shard", fmt.Sprint(shard)))
 		}
-		if repeats := pc.finish(t, victim); repeats > printed-int(saved) {
+		if repeats := pc.finish(victim); repeats > printed-int(saved) {
 			t.Errorf("%d records were printed again, though %d of %d were in the checkpoint", repeats, saved, printed)
 		}
 	})

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
@@ -67,12 +66,11 @@ func TestMutualTLSAndSASL(t *testing.T) {
 	cmd.run(t).want(1, "connecting to")
 }
 
-func TestTokenLoginOnRealKafka(t *testing.T) {
-	broker := realkafka.Start(t, realkafka.Options{ACLs: true})
-	broker.FillTiered(t, "events", 1, 1000)
-	broker.Allow(t, kadm.OpRead, realkafka.Topic("*"))
-	cmd := ktier("consume", "--brokers", broker.UserAddr, "--sasl", "oauthbearer", "--storage", "file://"+broker.TierDir,
-		"--layout", "kafka-local", "--topic", "events", "--until", "end", "--format", "none")
+// tokenLogin needs a broker with TLS whose user may read every topic.
+func tokenLogin(t *testing.T, broker *realkafka.Broker) {
+	broker.FillTiered(t, "tokens", 1, 1000)
+	cmd := ktier("consume", "--brokers", broker.UserAddr, "--tls-ca", broker.CAFile, "--sasl", "oauthbearer", "--storage", "file://"+broker.TierDir,
+		"--layout", "kafka-local", "--topic", "tokens", "--until", "end", "--format", "none")
 	cmd.withEnv("KTIER_SASL_TOKEN="+broker.Token(time.Hour)).run(t).want(0, "read 1,000 records")
 	expired := broker.Token(-time.Hour)
 	if r := cmd.with("--sasl-token-file", writeFile(t, expired+"\r\n")).run(t).want(1, "connecting to"); strings.Contains(r.stderr, expired) {

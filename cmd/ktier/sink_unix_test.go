@@ -103,7 +103,8 @@ func TestBlockedMemberCommitsAndRebalances(t *testing.T) {
 	blocked.read(1)
 	joiner := cmd.start(t)
 	joiner.read(1) // so the first has given up a partition, with its pipe full
-	polltest.Eventually(t, "a commit of what has been written", func() bool { return w.committed("g") > 0 })
+	// The lines in both pipes may all be of one partition, and it may be either.
+	polltest.Eventually(t, "a commit of what has been written", func() bool { return w.committedIn("g", 0) > 0 || w.committedIn("g", 1) > 0 })
 
 	done := make(chan result)
 	go func() { done <- joiner.wait() }()

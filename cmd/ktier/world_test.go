@@ -68,13 +68,15 @@ func (w *world) write(p *embedded.Partition, producer int64, records int) {
 	}
 }
 
-func (w *world) committed(group string) int64 {
+func (w *world) committed(group string) int64 { return w.committedIn(group, 0) }
+
+func (w *world) committedIn(group string, partition int32) int64 {
 	cl, err := kgo.NewClient(w.ClientOpts()...)
 	must(w.t, err)
 	defer cl.Close()
 	commits, err := kadm.NewClient(cl).FetchOffsets(w.t.Context(), group)
 	must(w.t, err)
-	commit, _ := commits.Lookup("events", 0)
+	commit, _ := commits.Lookup("events", partition)
 	return commit.At
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/ktier/ktier/internal/testing/polltest"
 	"github.com/ktier/ktier/internal/testing/realkafka"
@@ -15,6 +14,9 @@ const partitions, records = 4, 4000
 
 // A tally counts the lines that members print.
 type tally struct {
+	// Until permits is closed each line needs one, so the first member cannot finish alone.
+	permits chan struct{}
+
 	mu       sync.Mutex
 	times    map[string]int
 	byMember [2]int
@@ -25,17 +27,26 @@ type memberOutput struct {
 	member int
 }
 
-// Write is slow until both members have printed, so that they share the work.
 func (o memberOutput) Write(line []byte) (int, error) {
+	<-o.permits
 	o.mu.Lock()
+	defer o.mu.Unlock()
 	o.times[string(line)]++
 	o.byMember[o.member]++
-	alone := o.byMember[1] == 0
-	o.mu.Unlock()
-	if alone {
-		time.Sleep(10 * time.Millisecond)
-	}
 	return len(line), nil
+}
+
+// permitUntilPrinted lets one more line through at each call, until a member has printed.
+func (t *tally) permitUntilPrinted(member int) func() bool {
+	return func() bool {
+		select {
+		case t.permits <- struct{}{}:
+		default:
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		return t.byMember[member] > 0
+	}
 }
 
 func (t *tally) reached(lines int) func() bool {
@@ -51,19 +62,22 @@ func TestKIP848OnRealKafka(t *testing.T) {
 		"group.consumer.heartbeat.interval.ms": "200", "group.consumer.min.heartbeat.interval.ms": "200",
 	}})
 	broker.FillTiered(t, "in", partitions, records)
-	printed := &tally{times: make(map[string]int)}
+	printed := &tally{permits: make(chan struct{}), times: make(map[string]int)}
+	release := sync.OnceFunc(func() { close(printed.permits) })
 	ctx, stop := context.WithCancel(t.Context())
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer stop()
+	defer release()
 	for member := range 2 {
 		wg.Go(func() {
 			if err := run(ctx, []string{"-brokers", broker.Addr, "-dir", broker.TierDir, "-topic", "in", "-kip-848"}, memberOutput{printed, member}); err != nil {
 				t.Error(err)
 			}
 		})
-		polltest.Eventually(t, "the group has begun", printed.reached(1))
+		polltest.Eventually(t, fmt.Sprint("member ", member, " has printed"), printed.permitUntilPrinted(member))
 	}
+	release()
 	polltest.Eventually(t, "every record is printed", printed.reached(records))
 	if groups, err := broker.Admin().DescribeConsumerGroups(ctx, "printer"); err != nil || len(groups["printer"].Members) != 2 {
 		t.Errorf("the KIP-848 group is %+v, %v", groups, err)
@@ -75,9 +89,6 @@ func TestKIP848OnRealKafka(t *testing.T) {
 		if n := printed.times[fmt.Sprintf("%d %d %060d\n", i%partitions, i/partitions, i)]; n != 1 {
 			t.Fatalf("record %d was printed %d times", i, n)
 		}
-	}
-	if printed.byMember[1] == 0 {
-		t.Error("the second member printed nothing")
 	}
 	commits, err := broker.Admin().FetchOffsets(t.Context(), "printer")
 	for partition := range int32(partitions) {

@@ -100,7 +100,7 @@ func (c corpusRun) ranges(t *testing.T, rounds int) {
 
 // times reads from seeded times. The recording lacks the markers, which a search
 // by time can also find, so it bounds the start rather than fixing it: exactly
-// is checked against ListOffsets in TestTimesMatchListOffsets.
+// is checked against ListOffsets in timesMatchListOffsets.
 func (c corpusRun) times(t *testing.T, rounds int) {
 	random := rand.New(rand.NewPCG(3, 4))
 	c.eachTopic(t, func(t *testing.T, topic corpus.Topic, committed bool) {
@@ -161,20 +161,28 @@ func TestCorpusOnRealKafka(t *testing.T) {
 	for _, name := range corpus.Names {
 		t.Run(name, func(t *testing.T) {
 			c := corpus.Load(t, name)
-			broker := realkafka.Start(t, realkafka.Options{Corpus: c, ACLs: true})
+			broker := realkafka.Start(t, realkafka.Options{Corpus: c, ACLs: true, TLS: name == corpus.Aiven})
 			reader := polltest.CorpusReader(t, c, nil)
 			t.Run("metadata", func(t *testing.T) {
 				corpusRun{c, reader, broker.Opts(), "metadata-topic", ""}.everyWay(t, 4)
 			})
 			t.Run("metadata denied", func(t *testing.T) {
 				broker.Allow(t, kadm.OpRead, realkafka.Topic("*"))
+				defer broker.Revoke(t, kadm.OpRead, realkafka.Topic("*"))
 				broker.Deny(t, kadm.OpRead, realkafka.Topic(realkafka.MetadataTopic))
 				corpusRun{c, reader, broker.UserOpts(), "listing", "forbidden"}.whole(t)
 			})
 			t.Run("metadata emptied", func(t *testing.T) {
-				broker.EmptyMetadataTopic(t)
+				checkEmptyMetadataTopic(t, broker)
 				corpusRun{c, reader, broker.Opts(), "listing", "lost its early records"}.everyWay(t, 1)
 			})
+			if name == corpus.Aiven {
+				t.Run("the rig", func(t *testing.T) {
+					checkACLs(t, broker, "trimmed", c.Topic(t, "trimmed").Partitions[0].LocalStart)
+					checkEmptyTier(t, broker, c)
+					checkTiering(t, broker)
+				})
+			}
 		})
 	}
 }
@@ -188,31 +196,5 @@ func TestCorpusThroughEveryStore(t *testing.T) {
 			reader := polltest.CorpusReader(t, c, server.Start(t, c.Objects).Store)
 			corpusRun{c, reader, cluster.ClientOpts(), "metadata-topic", ""}.whole(t)
 		})
-	}
-}
-
-// Here the broker has its tier, so that it can answer as the oracle.
-func TestTimesMatchListOffsets(t *testing.T) {
-	realkafka.Require(t)
-	c := corpus.Load(t, corpus.KafkaLocal)
-	broker := realkafka.Start(t, realkafka.Options{Corpus: c, TierDir: c.WriteBucket(t)})
-	run := corpusRun{Cluster: c, reader: polltest.CorpusReader(t, c, nil), opts: broker.Opts()}
-	random := rand.New(rand.NewPCG(5, 6))
-	for _, topic := range c.Topics {
-		all := c.Expected(topic.Name, 0, false)
-		times := []int64{1, math.MaxInt64 / 2}
-		for range 6 {
-			times = append(times, all[random.IntN(len(all))].Timestamp+random.Int64N(2))
-		}
-		for _, millis := range times {
-			want := broker.OffsetsAfter(t, topic.Name, millis)
-			_, stats := run.read(t, false, kgo.ConsumeTopics(topic.Name), kgo.ConsumeStartOffset(kgo.NewOffset().AfterMilli(millis)),
-				consumer.Until(kgo.NewOffset().At(0)), consumer.ReportLoss(false))
-			for _, p := range stats.Partitions {
-				if want := want[p.Partition].Offset; p.Position != want {
-					t.Errorf("%s-%d at time %d: offset %d, but the broker says %d", p.Topic, p.Partition, millis, p.Position, want)
-				}
-			}
-		}
 	}
 }

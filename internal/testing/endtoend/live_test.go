@@ -4,23 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/testing/batchtest"
-	"github.com/ktier/ktier/internal/testing/corpus"
-	"github.com/ktier/ktier/internal/testing/memstore"
 	"github.com/ktier/ktier/internal/testing/polltest"
 	"github.com/ktier/ktier/internal/testing/realkafka"
-	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/file"
 	"github.com/ktier/ktier/remotereader/kafkalocal"
 )
@@ -73,126 +68,92 @@ func produceRound(ctx context.Context, cl *kgo.Client, random *rand.Rand, transa
 	if err := cl.ProduceSync(ctx, records...).FirstErr(); err != nil || !transactional {
 		return err
 	}
-	time.Sleep(100 * time.Millisecond) // for the broker to tier meanwhile
 	return cl.EndTransaction(ctx, random.IntN(3) > 0)
 }
 
 func TestLiveOnRealKafka(t *testing.T) {
 	for _, version := range []string{realkafka.V44, realkafka.V39} {
 		t.Run(version, func(t *testing.T) {
-			const topic = "live"
-			broker := realkafka.Start(t, realkafka.Options{Version: version})
-			broker.CreateTieredTopic(t, topic, livePartitions, 32<<10)
-			if err := produceLive(polltest.Context(t), broker.Opts(), topic, 10, "first"); err != nil {
-				t.Fatal(err)
-			}
-			for p := range int32(livePartitions) {
-				broker.WaitTiered(t, topic, p, 1000)
-			}
-
-			// The readers are slower than the producers, so tiering keeps ahead of them.
-			ctx := polltest.Context(t)
-			var group errgroup.Group
-			got, clients := make([]polltest.Records, 2), make([]*consumer.Client, 2)
-			for i := range clients {
-				got[i] = make(polltest.Records)
-				clients[i] = polltest.NewClient(t, kafkalocal.New(file.New(broker.TierDir), kafkalocal.Options{}), broker.Opts(),
-					kgo.ConsumeTopics(topic), polltest.Isolation(i == 1), noFallback, consumer.Memory(1<<20), consumer.CheckPeriod(time.Second))
-				group.Go(func() error {
-					for ended := 0; ended < livePartitions; time.Sleep(20 * time.Millisecond) {
-						fetches := clients[i].PollRecords(ctx, 100)
-						if got[i].Add(fetches); fetches.Err() != nil {
-							return fetches.Err()
-						}
-						fetches.EachRecord(func(r *kgo.Record) {
-							if string(r.Key) == "last" {
-								ended++
-							}
-						})
-					}
-					return nil
-				})
-			}
-			group.Go(func() error { return produceLive(ctx, broker.Opts(), topic, 20, "last") })
-			if err := group.Wait(); err != nil {
-				t.Fatal(err)
-			}
-			for i, cl := range clients {
-				polltest.Equal(t, polltest.Oracle(t, broker.Opts(), topic, i == 1), got[i])
-				s := cl.Stats()
-				t.Logf("committed=%v: storage %+v, broker %+v, skipped %+v", i == 1, s.Storage, s.Broker, s.Skipped)
-				if s.Storage.Records < 1000 || s.Broker.Records == 0 || s.Fallback.Records > 0 {
-					t.Errorf("records by source: %+v", s)
-				}
-			}
+			broker := realkafka.Start(t, realkafka.Options{Version: version, ACLs: true})
+			t.Run("readers behind the tiering", func(t *testing.T) { readWhileTiering(t, broker) })
+			t.Run("the rig", func(t *testing.T) {
+				checkTiering(t, broker)
+				checkACLs(t, broker, "small", 0)
+				checkEmptyMetadataTopic(t, broker)
+			})
 		})
 	}
 }
 
-func TestKafkasSayOnRealKafka(t *testing.T) {
-	realkafka.Require(t)
-	const topic, period = "overlap", 500 * time.Millisecond
-	c := corpus.Load(t, corpus.KafkaLocal)
-	broker := realkafka.Start(t, realkafka.Options{Corpus: c, ACLs: true, TierDir: c.WriteBucket(t)})
-	broker.Allow(t, kadm.OpRead, realkafka.Topic(realkafka.MetadataTopic))
-	broker.Allow(t, kadm.OpDescribe, realkafka.Topic(topic))
-	client := func(t *testing.T, reader remotereader.RemoteStorageReader, opts ...kgo.Opt) *consumer.Client {
-		return polltest.NewClient(t, reader, broker.UserOpts(), append([]kgo.Opt{kgo.ConsumeTopics(topic), polltest.ToEnd, consumer.CheckPeriod(period)}, opts...)...)
-	}
-	// afterTheLease polls once the stated period is over: whatever the client
-	// could ask meanwhile, it may no longer deliver on an older answer.
-	afterTheLease := func(t *testing.T, cl *consumer.Client) error {
-		time.Sleep(3 * period)
-		got, err := polltest.UntilError(t, cl)
-		if got.Count() > 0 {
-			t.Errorf("%d more records were delivered", got.Count())
+// A liveReader keeps what a client has polled.
+type liveReader struct {
+	*consumer.Client
+	got   polltest.Records
+	ended int // the partitions whose last record has come
+}
+
+// readUpTo polls until it has so many records in all, or every partition has ended.
+func (r *liveReader) readUpTo(ctx context.Context, records int) error {
+	for r.got.Count() < records && r.ended < livePartitions {
+		fetches := r.PollRecords(ctx, 100)
+		if r.got.Add(fetches); fetches.Err() != nil {
+			return fetches.Err()
 		}
-		return err
+		fetches.EachRecord(func(record *kgo.Record) {
+			if string(record.Key) == "last" {
+				r.ended++
+			}
+		})
+	}
+	return nil
+}
+
+// readWhileTiering writes in waves. During each, the readers take less than is written, and
+// the broker moves the wave before to its tier. During the last, the readers catch up.
+func readWhileTiering(t *testing.T, broker *realkafka.Broker) {
+	const topic, waves, readPerWave = "live", 4, 1000
+	broker.CreateTieredTopic(t, topic, livePartitions, 32<<10)
+	if err := produceLive(polltest.Context(t), broker.Opts(), topic, 10, "first"); err != nil {
+		t.Fatal(err)
+	}
+	for p := range int32(livePartitions) {
+		broker.WaitTiered(t, topic, p, 1000)
 	}
 
-	t.Run("Describe is not Read", func(t *testing.T) {
-		if err := afterTheLease(t, client(t, polltest.CorpusReader(t, c, nil))); !errors.Is(err, kerr.TopicAuthorizationFailed) {
-			t.Errorf("got %v", err)
+	readers := make([]*liveReader, 2)
+	for i := range readers {
+		readers[i] = &liveReader{got: make(polltest.Records), Client: polltest.NewClient(t,
+			kafkalocal.New(file.New(broker.TierDir), kafkalocal.Options{}), broker.Opts(),
+			kgo.ConsumeTopics(topic), polltest.Isolation(i == 1), noFallback, consumer.Memory(1<<20), consumer.CheckPeriod(time.Second))}
+	}
+	wave := func(lastKey string, readUpTo int) {
+		group, ctx := errgroup.WithContext(polltest.Context(t))
+		for _, r := range readers {
+			group.Go(func() error { return r.readUpTo(ctx, readUpTo) })
 		}
-	})
-	t.Run("Read is revoked", func(t *testing.T) {
-		broker.Allow(t, kadm.OpRead, realkafka.Topic(topic))
-		cl := client(t, polltest.CorpusReader(t, c, nil))
-		polltest.Take(t, cl, 10)
-		broker.Revoke(t, kadm.OpRead, realkafka.Topic(topic))
-		if err := afterTheLease(t, cl); !errors.Is(err, kerr.TopicAuthorizationFailed) {
-			t.Errorf("got %v", err)
+		group.Go(func() error { return produceLive(ctx, broker.Opts(), topic, 5, lastKey) })
+		if err := group.Wait(); err != nil {
+			t.Fatal(err)
 		}
-	})
-	broker.Allow(t, kadm.OpRead, realkafka.Topic(topic))
-	t.Run("fallback", func(t *testing.T) {
-		flaky := memstore.Faulty(file.New(broker.TierDir), func(key string, _, _ int64) memstore.Fault {
-			if strings.Contains(key, "/00000000000000000000-") {
-				return memstore.Fault{Err: remotereader.ErrMissing}
-			}
-			return memstore.Fault{}
-		})
-		cl := client(t, polltest.CorpusReader(t, c, flaky), readCommitted, consumer.CheckPeriod(time.Minute)) // the broker may be slow
-		if err := c.Check(topic, 0, true, 0, 1<<62, polltest.Drain(t, cl)[0]); err != nil {
-			t.Error(err)
+	}
+	for n := 1; n < waves; n++ {
+		ends, err := broker.Admin().ListEndOffsets(t.Context(), topic)
+		if err := errors.Join(err, ends.Error()); err != nil {
+			t.Fatal(err)
 		}
-		if s := cl.Stats(); s.Storage.Records == 0 || s.Fallback.Records == 0 {
+		wave("more", n*readPerWave)
+		for p, end := range ends[topic] {
+			broker.WaitTiered(t, topic, p, end.Offset)
+		}
+	}
+	wave("last", math.MaxInt)
+
+	for i, r := range readers {
+		polltest.Equal(t, polltest.Oracle(t, broker.Opts(), topic, i == 1), r.got)
+		s := r.Stats()
+		t.Logf("committed=%v: storage %+v, broker %+v, skipped %+v", i == 1, s.Storage, s.Broker, s.Skipped)
+		if s.Storage.Records < 1000 || s.Broker.Records == 0 || s.Fallback.Records > 0 {
 			t.Errorf("records by source: %+v", s)
 		}
-	})
-	t.Run("DeleteRecords passes the position", func(t *testing.T) {
-		cl := client(t, polltest.CorpusReader(t, c, nil), noFallback)
-		polltest.Take(t, cl, 10)
-		var cut kadm.Offsets
-		cut.AddOffset(topic, 0, 2000, -1)
-		if deleted, err := broker.Admin().DeleteRecords(t.Context(), cut); err != nil || deleted.Error() != nil {
-			t.Fatal(err, deleted.Error())
-		}
-		if lost, ok := errors.AsType[*consumer.LostError](afterTheLease(t, cl)); !ok || lost.Until != 2000 {
-			t.Fatalf("got %v", lost)
-		}
-		if err := c.Check(topic, 0, false, 2000, 1<<62, polltest.Drain(t, cl)[0]); err != nil {
-			t.Error(err)
-		}
-	})
+	}
 }

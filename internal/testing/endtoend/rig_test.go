@@ -1,4 +1,4 @@
-package realkafka_test
+package endtoend
 
 import (
 	"bytes"
@@ -16,26 +16,14 @@ import (
 	"github.com/ktier/ktier/internal/testing/realkafka"
 )
 
-func TestNewCluster(t *testing.T) {
-	t.Run(realkafka.V39, func(t *testing.T) {
-		b := realkafka.Start(t, realkafka.Options{Version: realkafka.V39, ACLs: true})
-		checkTiering(t, b)
-		checkACLs(t, b, "live", 0)
-	})
-	t.Run(realkafka.V44, func(t *testing.T) {
-		b := realkafka.Start(t, realkafka.Options{})
-		checkTiering(t, b)
-		checkEmptyMetadataTopic(t, b)
-	})
-}
+// The checks in this file are of package realkafka itself. They run on the brokers of the
+// other tests, so that they need none of their own.
 
-func TestCorpusWithTLS(t *testing.T) {
-	c := corpus.Load(t, corpus.Aiven)
-	b := realkafka.Start(t, realkafka.Options{Corpus: c, TLS: true})
+// checkEmptyTier expects a broker on a recording to keep its log start, and to have no
+// tiered records to serve.
+func checkEmptyTier(t *testing.T, b *realkafka.Broker, c *corpus.Cluster) {
+	t.Helper()
 	p := c.Topic(t, "trimmed").Partitions[0]
-	checkACLs(t, b, "trimmed", p.LocalStart)
-
-	checkEmptyMetadataTopic(t, b)
 	starts, err := b.Admin().ListStartOffsets(t.Context(), "trimmed")
 	if got := starts["trimmed"][0].Offset; err != nil || got != p.LogStart {
 		t.Errorf("log start = %d, %v; want %d", got, err, p.LogStart)
@@ -43,31 +31,31 @@ func TestCorpusWithTLS(t *testing.T) {
 	if err := fetch(t, b.Opts(), "trimmed", p.LogStart); !errors.Is(err, kerr.UnknownServerError) {
 		t.Errorf("fetch from the empty tier: %v, want UNKNOWN_SERVER_ERROR", err)
 	}
-	checkTiering(t, b)
 }
 
 func checkTiering(t *testing.T, b *realkafka.Broker) {
 	t.Helper()
-	b.CreateTieredTopic(t, "live", 1, 16<<10)
+	b.CreateTieredTopic(t, "small", 1, 16<<10)
 	producer, err := kgo.NewClient(append(b.Opts(), kgo.ProducerBatchCompression(kgo.NoCompression()))...)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer producer.Close()
 	for range 4 { // one segment each
-		if err := producer.ProduceSync(t.Context(), &kgo.Record{Topic: "live", Value: bytes.Repeat([]byte("x"), 10<<10)}).FirstErr(); err != nil {
+		if err := producer.ProduceSync(t.Context(), &kgo.Record{Topic: "small", Value: bytes.Repeat([]byte("x"), 10<<10)}).FirstErr(); err != nil {
 			t.Fatal(err)
 		}
 	}
-	b.WaitTiered(t, "live", 0, 3)
-	if logs, err := filepath.Glob(filepath.Join(b.TierDir, "*", "live-0-*", "*.log")); len(logs) < 3 {
+	b.WaitTiered(t, "small", 0, 3)
+	if logs, err := filepath.Glob(filepath.Join(b.TierDir, "*", "small-0-*", "*.log")); len(logs) < 3 {
 		t.Errorf("the tier holds %v, %v; want 3 segments", logs, err)
 	}
-	if err := fetch(t, b.Opts(), "live", 0); err != nil {
+	if err := fetch(t, b.Opts(), "small", 0); err != nil {
 		t.Errorf("fetch through the tier: %v", err)
 	}
 }
 
+// checkACLs needs a user who may not yet read any topic, and leaves this one denied.
 func checkACLs(t *testing.T, b *realkafka.Broker, topic string, offset int64) {
 	t.Helper()
 	expect := func(when string, want error) {
@@ -100,6 +88,7 @@ func checkACLs(t *testing.T, b *realkafka.Broker, topic string, offset int64) {
 	}
 }
 
+// checkEmptyMetadataTopic empties the metadata topic.
 func checkEmptyMetadataTopic(t *testing.T, b *realkafka.Broker) {
 	t.Helper()
 	ends, endErr := b.Admin().ListEndOffsets(t.Context(), realkafka.MetadataTopic)
