@@ -63,7 +63,7 @@ func write(t *testing.T, path, text string) {
 // runs the README's snippet on a topic that real Kafka tiered.
 func TestFromOutsideTheCheckout(t *testing.T) {
 	if os.Getenv("CI") != "true" || testing.Short() {
-		t.Skip("it compiles every dependency again: set CI=true")
+		t.Skip("it may compile every dependency again: set CI=true")
 	}
 	const topic = "append-time"
 	c := corpus.Load(t, corpus.Aiven)
@@ -86,6 +86,8 @@ func TestFromOutsideTheCheckout(t *testing.T) {
 	run(t, repo, nil, "cp", "go.mod", filepath.Join(versions, version+".mod"))
 	write(t, filepath.Join(versions, version+".info"), fmt.Sprintf(`{"Version":%q}`, version))
 	downloaded := "file://" + run(t, repo, nil, "go", "env", "GOMODCACHE") + "/cache/download"
+	// With -trimpath among these, the build reuses what the caller has compiled.
+	flags := run(t, repo, nil, "go", "env", "GOFLAGS") + " -mod=mod -modcacherw -trimpath -buildvcs=false"
 
 	for way, env := range map[string][]string{
 		"git": {"GOPROXY=" + downloaded, "GONOPROXY=" + modulePath, "GIT_ALLOW_PROTOCOL=file",
@@ -94,7 +96,7 @@ func TestFromOutsideTheCheckout(t *testing.T) {
 	} {
 		t.Run(way, func(t *testing.T) {
 			dir := t.TempDir()
-			env = append(env, "GOMODCACHE="+filepath.Join(t.TempDir(), "modules"), "GOSUMDB=off", "GOFLAGS=-mod=mod -modcacherw -trimpath -buildvcs=false")
+			env = append(env, "GOMODCACHE="+filepath.Join(t.TempDir(), "modules"), "GOSUMDB=off", "GOFLAGS="+flags)
 			write(t, filepath.Join(dir, "main.go"), fmt.Sprintf(program, snippet))
 			write(t, filepath.Join(dir, "go.mod"), fmt.Sprintf("module example.com/user\n\ngo 1.26.0\n\nrequire %s %s\n", modulePath, version))
 			run(t, dir, env, "go", "build", "-o", "user", ".")
