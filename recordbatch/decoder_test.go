@@ -14,8 +14,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/testing/batchtest"
+	"github.com/ktier/ktier/internal/wire"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -134,7 +134,7 @@ func TestDecodeRefusesBadBatches(t *testing.T) {
 	first := []byte{12, 0, 0, 0, 1, 1, 0}
 	flipped := rawBatch(0, 1, first...)
 	flipped[30]++
-	tooMany := rawBatch(0, logdata.MaxRecords+1, first...)
+	tooMany := rawBatch(0, wire.MaxRecords+1, first...)
 	tooMany[23] = 0x7f
 
 	for _, c := range []struct {

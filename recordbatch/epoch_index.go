@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"strconv"
 
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
 )
 
 // An EpochEntry is the offset at which a leader epoch starts.
@@ -16,8 +16,8 @@ type EpochEntry struct {
 // ParseEpochIndex parses a leader epoch checkpoint: a line with the version, one
 // with the number of entries, then an epoch and an offset on each line.
 func ParseEpochIndex(b []byte) ([]EpochEntry, error) {
-	if len(b) > logdata.MaxIndexSize {
-		return nil, unsupportedf("epoch index of %d bytes is past the limit of %d", len(b), logdata.MaxIndexSize)
+	if len(b) > wire.MaxIndexSize {
+		return nil, unsupportedf("epoch index of %d bytes is past the limit of %d", len(b), wire.MaxIndexSize)
 	}
 	if b = bytes.TrimRight(b, "\x00"); len(b) == 0 {
 		return nil, nil

@@ -3,15 +3,15 @@ package recordbatch
 import (
 	"fmt"
 
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
 )
 
 // These are the same values as those of package remotereader.
 var (
 	// ErrCorrupt marks bytes that Kafka cannot have written.
-	ErrCorrupt = logdata.ErrCorrupt
+	ErrCorrupt = wire.ErrCorrupt
 	// ErrUnsupported marks an unknown magic, codec or version, or input past a limit.
-	ErrUnsupported = logdata.ErrUnsupported
+	ErrUnsupported = wire.ErrUnsupported
 )
 
 func corruptf(format string, args ...any) error {

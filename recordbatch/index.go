@@ -2,10 +2,11 @@ package recordbatch
 
 import (
 	"bytes"
+	"encoding/binary"
 	"math"
 	"sort"
 
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
 )
 
 // An OffsetEntry says that a scan for Offset, or a later one, may start at Position.
@@ -122,8 +123,8 @@ func ParseTxnIndex(b []byte) ([]TxnEntry, error) {
 // since real entries start with zeros too.
 func indexEntries(kind string, b []byte, entrySize int, baseOffset int64) ([]byte, error) {
 	switch {
-	case len(b) > logdata.MaxIndexSize:
-		return nil, unsupportedf("%s index of %d bytes is past the limit of %d", kind, len(b), logdata.MaxIndexSize)
+	case len(b) > wire.MaxIndexSize:
+		return nil, unsupportedf("%s index of %d bytes is past the limit of %d", kind, len(b), wire.MaxIndexSize)
 	case len(b)%entrySize != 0:
 		return nil, corruptf("%s index of %d bytes is not made of %d-byte entries", kind, len(b), entrySize)
 	case baseOffset < 0 || baseOffset > math.MaxInt64-math.MaxInt32:
@@ -132,3 +133,7 @@ func indexEntries(kind string, b []byte, entrySize int, baseOffset int64) ([]byt
 	n := len(bytes.TrimRight(b, "\x00"))
 	return b[:(n+entrySize-1)/entrySize*entrySize], nil
 }
+
+func int16At(b []byte, i int) int16 { return int16(binary.BigEndian.Uint16(b[i:])) }
+func int32At(b []byte, i int) int32 { return int32(binary.BigEndian.Uint32(b[i:])) }
+func int64At(b []byte, i int) int64 { return int64(binary.BigEndian.Uint64(b[i:])) }

@@ -3,6 +3,8 @@ package recordbatch
 import (
 	"cmp"
 	"slices"
+
+	"github.com/ktier/ktier/internal/wire/logformat"
 )
 
 // A Marker is how a control batch ends its producer's transaction.
@@ -18,15 +20,15 @@ const (
 // ParseMarker verifies a batch and returns its marker. A data batch, an empty
 // control batch and a control batch of another type give [NoMarker].
 func ParseMarker(batch []byte) (Marker, error) {
-	var h Header
-	if err := h.parseVerified(batch); err != nil || !h.Control() || h.Count == 0 {
+	h, err := logformat.ParseVerified(batch)
+	if err != nil || !h.Control() || h.Count == 0 {
 		return NoMarker, err
 	}
 	if h.Compressed() {
 		return NoMarker, inBatch(h.BaseOffset, unsupportedf("compressed control batch"))
 	}
 	// Only the first record counts. Its key is an int16 version and an int16 type.
-	key := firstKey(batch[HeaderSize:])
+	key := logformat.FirstKey(batch[HeaderSize:])
 	if len(key) < 4 || int16At(key, 0) < 0 {
 		return NoMarker, inBatch(h.BaseOffset, corruptf("malformed control record"))
 	}
@@ -37,17 +39,6 @@ func ParseMarker(batch []byte) (Marker, error) {
 		return CommitMarker, nil
 	}
 	return NoMarker, nil
-}
-
-// firstKey returns the key of the first record, or nil if that is malformed.
-func firstKey(records []byte) []byte {
-	n, i := varint(records, 0, bits32)
-	record, _ := span(records, i, n)
-	_, i = varint(record, 1, bits64) // timestamp delta
-	_, i = varint(record, i, bits32) // offset delta
-	n, i = varint(record, i, bits32)
-	key, _ := span(record, i, n)
-	return key
 }
 
 // An AbortedTxn names an aborted transaction, as a fetch response does.

@@ -17,7 +17,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/ktier/ktier/internal/iostats"
 	"github.com/ktier/ktier/internal/testing/memstore"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -38,7 +37,7 @@ type rig struct {
 	*remotereader.Bucket
 	t      *testing.T
 	memory *memstore.Store
-	stats  iostats.Counters
+	stats  remotereader.Counters
 	ctx    context.Context
 }
 
@@ -49,7 +48,7 @@ func newRig(t *testing.T, policy remotereader.RetryPolicy, fault func(request in
 	r.Bucket = remotereader.NewBucket(memstore.Faulty(r.memory, func(string, int64, int64) memstore.Fault {
 		return fault(requests.Add(1) - 1)
 	}), policy)
-	r.ctx = iostats.With(t.Context(), &r.stats)
+	r.ctx = remotereader.WithCounters(t.Context(), &r.stats)
 	return r
 }
 

@@ -2,8 +2,9 @@ package remotereader
 
 import (
 	"errors"
+	"fmt"
 
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
 )
 
 // The kinds of failure, to be tested with errors.Is. Stores and layouts wrap
@@ -31,9 +32,43 @@ var (
 
 	// ErrCorrupt means that stored bytes are damaged or contradict the
 	// segment's metadata.
-	ErrCorrupt = logdata.ErrCorrupt
+	ErrCorrupt = wire.ErrCorrupt
 
 	// ErrUnsupported means that the segment is in a form that this reader
 	// cannot open: an unknown format, a missing key, a size past a limit.
-	ErrUnsupported = logdata.ErrUnsupported
+	ErrUnsupported = wire.ErrUnsupported
 )
+
+// ErrNoBucket means that the bucket, container or folder itself does not exist. A
+// store wraps it together with [ErrMissing].
+var ErrNoBucket = errors.New("no such bucket")
+
+// A RegionError means that an endpoint refuses a bucket for its region. A store
+// wraps it together with one of the kinds of failure.
+type RegionError struct {
+	Bucket string
+	Given  string // the region that the store was opened with
+	Actual string // the region that the service named, if it did
+}
+
+func (e *RegionError) Error() string {
+	switch e.Actual {
+	case "":
+		return fmt.Sprintf("the endpoint does not serve bucket %s in region %s, and names no other", e.Bucket, e.Given)
+	case e.Given:
+		return fmt.Sprintf("bucket %s is in region %s, but the endpoint is not", e.Bucket, e.Actual)
+	}
+	return fmt.Sprintf("bucket %s is in region %s, not %s, and the endpoint does not serve it there", e.Bucket, e.Actual, e.Given)
+}
+
+// A KeyError means that a segment is encrypted with a key that the layout was not
+// given. It matches [ErrUnsupported].
+type KeyError struct {
+	KeyID string
+	Err   error
+}
+
+func (e *KeyError) Error() string { return e.Err.Error() }
+
+// Unwrap returns the cause and the kind.
+func (e *KeyError) Unwrap() []error { return []error{e.Err, ErrUnsupported} }

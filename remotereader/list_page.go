@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/ktier/ktier/internal/await"
-	"github.com/ktier/ktier/internal/iostats"
 )
 
 const (
@@ -71,7 +70,7 @@ func (b *Bucket) requestPage(ctx context.Context, lister ObjectLister, query Lis
 		if b.policy.DisableRacing || !await.Sleep(ctx, b.policy.StallTimeout) {
 			return
 		}
-		stats := iostats.From(ctx)
+		stats := countersOf(ctx)
 		stats.Requests.Add(1)
 		stats.Races.Add(1)
 		if page, err := lister.List(ctx, query); err == nil {

@@ -15,8 +15,8 @@ import (
 // A RemoteStorageReader is the read-only counterpart of a broker's
 // RemoteStorageManager. It is safe for concurrent use.
 //
-// The consumer asks whether it is also a [SegmentLister] or a [Sidecar], so a
-// wrapper must embed the widest of these that its layout implements.
+// The consumer asks whether it is also a [SegmentLister], a [PartialLister] or a
+// [Sidecar], so a wrapper must embed the widest of these that its layout implements.
 type RemoteStorageReader interface {
 	// Open prepares to read one segment, loading its manifest if the layout
 	// has one. ctx bounds this call only.
@@ -44,6 +44,16 @@ type SegmentReader interface {
 	// ErrMissing, since an absent transaction index does not prove that
 	// nothing was aborted.
 	ReadIndex(ctx context.Context, index Index) ([]byte, error)
+}
+
+// An InPlaceReader is a SegmentReader that decrypts a log within the caller's buffer,
+// which saves a second buffer for each read in flight.
+type InPlaceReader interface {
+	SegmentReader
+
+	// ReadLogInPlace is ReadLog, but may write to all of p's capacity, and
+	// returns the part of that which holds the len(p) bytes.
+	ReadLogInPlace(ctx context.Context, p []byte, pos int64) ([]byte, error)
 }
 
 // An Index names one of a segment's index files.
@@ -86,6 +96,17 @@ type Sidecar interface {
 
 	// Sidecar only marks the type.
 	Sidecar()
+}
+
+// A PartialLister is a SegmentLister whose plugin can also store segments in a format
+// that it neither lists nor reads. A reader with no broker asks it, so as not to take
+// the last listed segment for the end of the log.
+type PartialLister interface {
+	SegmentLister
+
+	// FindUnlisted returns the name of that format and the key of one of the topic's
+	// objects in it. The key is empty if it finds none.
+	FindUnlisted(ctx context.Context, topic string) (format, key string, err error)
 }
 
 // A StoredTopic is one incarnation of a topic found in a bucket.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/ktier/ktier/internal/await"
-	"github.com/ktier/ktier/internal/iostats"
 )
 
 // A RetryPolicy says how hard a [Bucket] tries. A field that is zero or negative
@@ -101,7 +100,7 @@ func (s *streak) add(p RetryPolicy, err error, choked time.Duration, now time.Ti
 // retry calls attempt, which makes one request, until it succeeds or the policy
 // says to stop.
 func (b *Bucket) retry(ctx context.Context, attempt func(context.Context) (progressed bool, err error)) error {
-	stats := iostats.From(ctx)
+	stats := countersOf(ctx)
 	var failures streak
 	for tries := 1; ; tries++ {
 		round, err := b.limiter.acquire(ctx)

@@ -64,6 +64,17 @@ type Segment struct {
 	// TxnIndexEmpty is true if the segment is known to hold no abort marker.
 	// False means nothing.
 	TxnIndexEmpty bool
+
+	// Transforms is for people to read, and only [SegmentLister.Describe] sets it.
+	Transforms Transforms
+}
+
+// Transforms are what a plugin did to a segment's bytes.
+type Transforms struct {
+	Zstd bool `json:"zstd"`
+
+	// KeyID names the key, if the segment is encrypted.
+	KeyID string `json:"key_id,omitempty"`
 }
 
 // An EpochStart is the first offset written in a leader epoch.

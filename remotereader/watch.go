@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ktier/ktier/internal/iostats"
 	"github.com/ktier/ktier/remotereader/internal/login"
 )
 
@@ -33,7 +32,7 @@ const (
 type watch struct {
 	ctx      context.Context
 	transfer *transfer
-	stats    *iostats.Counters
+	stats    *Counters
 	login    *login.Wait // of the first request
 	rivals   sync.WaitGroup
 
@@ -73,7 +72,7 @@ func (r *rival) reader() io.Reader { return io.MultiReader(bytes.NewReader(r.hea
 
 func startWatch(ctx context.Context, t *transfer, first *request, waiting *login.Wait) *watch {
 	start := mark{first.started, first.from}
-	w := &watch{ctx: ctx, transfer: t, stats: iostats.From(ctx), login: waiting, current: first, alive: start, onPace: start}
+	w := &watch{ctx: ctx, transfer: t, stats: countersOf(ctx), login: waiting, current: first, alive: start, onPace: start}
 	w.finishLine.Store(math.MaxInt64)
 
 	wait := min(minLateness, t.bucket.policy.StallTimeout)

@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/layouts"
 	"github.com/ktier/ktier/internal/tier/locate"
 )
 
@@ -60,7 +59,7 @@ func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
 			c.span.doubt(log, topic.end)
 		}
 		opts = append(opts, pin(c.topic, topic.partitions, c.span.from))
-	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, locate.ErrBucket) && !layouts.Holds(ctx, src.site, c.topic):
+	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, locate.ErrBucket) && len(storedUnderName(err)) == 0:
 		opts = append(opts, kgo.ConsumeTopics(c.topic)) // for Check to name the fix
 	default:
 		return err
@@ -72,7 +71,6 @@ func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
 	if err != nil {
 		return c.span.judge(err)
 	}
-	src.refineForFolder(ctx, found.Problems)
 	report := checkReport{OK: found.Err() == nil, Report: found}
 	for _, p := range found.Partitions {
 		report.StorageBytes, report.BrokerBytes = report.StorageBytes+p.StorageBytes, report.BrokerBytes+p.BrokerBytes

@@ -17,7 +17,7 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/site"
+	"github.com/ktier/ktier/internal/layout"
 )
 
 const (
@@ -128,7 +128,7 @@ func (c *consumeFlags) validate(cmd *cobra.Command) error {
 		return err
 	case c.topic == "" && c.plan == "":
 		return errors.New("give --topic, or --plan")
-	case c.skipHoles && !c.noBroker && c.layout != site.Pinterest:
+	case c.skipHoles && !c.noBroker && c.layout != layout.Pinterest:
 		return errors.New("--skip-holes needs --no-broker or --layout pinterest; for records that retention deleted, use --allow-loss")
 	case c.stallTimeout < 0:
 		return errors.New("--stall-timeout is negative")

@@ -173,3 +173,11 @@ func pin(topic string, partitions []int32, from bound) kgo.Opt {
 
 const noBrokerCaveat = "with --no-broker, nothing checks permissions, records that were deleted but are still in the bucket, " +
 	"or an election after the last upload; what was never tiered is not read"
+
+// storedUnderName returns the topics that a failed look-up in the bucket found.
+func storedUnderName(err error) []remotereader.StoredTopic {
+	if choice, ok := errors.AsType[*locate.TopicIDError](err); ok {
+		return choice.Stored
+	}
+	return nil
+}

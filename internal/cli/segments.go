@@ -46,7 +46,7 @@ transforms and states. Dead branches, and other topics of the same name, are mar
 			log.notify("holes", fmt.Sprintf("warning: %s-%d: %s", topic.Name, hole.Partition, hole.Detail))
 		}
 		if !slices.ContainsFunc(inventory.Segments, func(s survey.Segment) bool { return s.Objects != survey.Absent }) {
-			log.printf("warning: %s", cmp.Or(src.findTopic(cmd.Context()), "the bucket has no segment of the topic"))
+			log.printf("warning: %s", cmp.Or(survey.FindMisplaced(cmd.Context(), src.reader, src.topic), "the bucket has no segment of the topic"))
 		}
 		log.drain(0)
 		return printReport(cmd, r.format, inventory, writeSegments)
@@ -87,7 +87,7 @@ func (s *source) requireStored(ctx context.Context) error {
 		_, err = s.wanted().among(slices.Compact(all))
 		return err
 	case len(stored) == 0:
-		if fix := s.findTopic(ctx); fix != "" {
+		if fix := survey.FindMisplaced(ctx, s.reader, s.topic); fix != "" {
 			return errors.New(fix)
 		}
 	}

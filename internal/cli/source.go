@@ -15,8 +15,9 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/cli/storeurl"
-	"github.com/ktier/ktier/internal/layouts"
-	"github.com/ktier/ktier/internal/site"
+	"github.com/ktier/ktier/internal/layout"
+	"github.com/ktier/ktier/internal/layout/byname"
+	"github.com/ktier/ktier/internal/survey"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/file"
 )
@@ -47,14 +48,14 @@ func (s *sourceFlags) register(cmd *cobra.Command) {
 	f.Var(listed(&s.brokers, "host:port,...", nonEmpty), "brokers", "seed brokers")
 	f.BoolVar(&s.noBroker, "no-broker", false, "read the bucket alone, for when the cluster is lost")
 	f.StringVar(&s.storage, "storage", "", "the tier's `URL`: s3://bucket/prefix, gs://bucket/prefix, azblob://container/prefix or file:///folder")
-	f.Var(parsed(&s.layout, "name", layouts.Names[0], oneOf(layouts.Names...)), "layout", "what wrote the bucket: "+strings.Join(layouts.Names, ", "))
+	f.Var(parsed(&s.layout, "name", layout.Names[0], oneOf(layout.Names...)), "layout", "what wrote the bucket: "+strings.Join(layout.Names, ", "))
 	f.StringArrayVar(&s.keys, "key", nil, "RSA private key of an encrypted bucket, as `ID=FILE`; may repeat")
 	f.IntVar(&s.entropyBits, "entropy-bits", 0, "the uploader's prefix entropy, with --layout pinterest")
 	f.Var(parsed(&s.topic, "name", "", s.parseTopic), "topic", "the topic")
 	f.Var(parsed(&s.topicID, "id", "", remotereader.ParseUUID), "topic-id", "with --no-broker, chooses between topics that had the same name")
 	f.Var(listed(&s.partitions, "n,...", parsePartition), "partitions", "only these partitions")
 	f.Var(parsed(&s.isolation, "level", isolations[0], oneOf(isolations...)), "isolation", strings.Join(isolations, " or "))
-	suggest(cmd, "layout", layouts.Names...)
+	suggest(cmd, "layout", layout.Names...)
 	suggest(cmd, "isolation", isolations...)
 	s.security.register(cmd)
 }
@@ -81,7 +82,7 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 		return errors.New("--key takes ID=FILE: the key's ID in the broker's settings, and the path of a PEM file")
 	case s.storage == "":
 		return errors.New("give --storage, the URL of the bucket that the brokers tier to")
-	case given(cmd, "entropy-bits") && s.layout != site.Pinterest:
+	case given(cmd, "entropy-bits") && s.layout != layout.Pinterest:
 		return errors.New("--entropy-bits needs --layout pinterest")
 	case s.entropyBits > 128:
 		return errors.New("--entropy-bits is at most 128")
@@ -99,7 +100,6 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 type source struct {
 	*sourceFlags
 	store  storeurl.Opened
-	site   site.Site
 	reader remotereader.SegmentLister
 	log    *console
 
@@ -121,19 +121,21 @@ func (s *sourceFlags) open(ctx context.Context, log *console) (src *source, err 
 		src.connection = append(src.connection, kgo.SeedBrokers(s.brokers...), kgo.ClientID("ktier"))
 	}
 	address := strings.TrimSpace(s.storage)
-	if s.layout == site.Pinterest {
+	if s.layout == layout.Pinterest {
 		address = strings.TrimSuffix(address, "/") // with entropy, no folder has the cluster's path
 	}
 	if src.store, err = storeurl.Open(ctx, address); err != nil {
 		return nil, err
 	}
-	src.site = site.Site{Store: src.store.Store, Layout: s.layout, Prefix: src.store.Prefix, EntropyBits: s.entropyBits}
-	if folder := src.store.Folder; s.layout == site.Pinterest && folder != "" && src.site.Prefix == "" {
+	at := layout.Site{Store: src.store.Store, Layout: s.layout, Prefix: src.store.Prefix, EntropyBits: s.entropyBits}
+	if folder := src.store.Folder; s.layout == layout.Pinterest && folder != "" && at.Prefix == "" {
 		// The cluster's name must be in the prefix, not in the store's root.
-		src.store.Folder, src.site.Prefix = filepath.Split(filepath.Clean(folder))
-		src.site.Store = file.New(src.store.Folder)
+		src.store.Folder, at.Prefix = filepath.Split(filepath.Clean(folder))
 	}
-	if src.reader, err = layouts.Open(src.site, keys, remotereader.RetryPolicy{}); err != nil {
+	if folder := src.store.Folder; folder != "" {
+		at.Store = survey.Folder{Store: file.New(folder), Path: folder}
+	}
+	if src.reader, err = byname.Open(at, keys, remotereader.RetryPolicy{}); err != nil {
 		src.close()
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/ktier/ktier/internal/franz/rawfetch"
-	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/internal/wire/logformat"
 )
 
 // Settings are the user's kgo options, as franz-go understands them.
@@ -145,7 +145,7 @@ func settingsOf(cl *kgo.Client) (s Settings, err error) {
 		s.Fetch.Opts = append(s.Fetch.Opts, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	}
 	if reflect.TypeOf(s.Decompressor) == reflect.TypeOf(kgo.DefaultDecompressor()) {
-		s.Decompressor = recordbatch.Codecs{Limit: decompressLimit}
+		s.Decompressor = logformat.Codecs{Limit: decompressLimit}
 	}
 	switch {
 	case disabled || transactionalID != "":

@@ -10,9 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/layouts"
-	"github.com/ktier/ktier/internal/site"
-	"github.com/ktier/ktier/internal/storeerr"
+	"github.com/ktier/ktier/internal/layout"
 	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/remotereader"
@@ -39,12 +37,12 @@ func diagnose(err error) (Problem, bool) {
 		reason = fallback.Missing // the bucket answered, and lacks the topic
 	}
 	p := Problem{Kind: string(reason), Detail: err.Error()}
-	switch region, wrongRegion := errors.AsType[*storeerr.RegionError](err); {
+	switch region, wrongRegion := errors.AsType[*remotereader.RegionError](err); {
 	case wrongRegion && region.Actual == "":
 		p.Kind, p.Fix = "region", "set the bucket's region (?region= in the storage URL), and an endpoint in that region"
 	case wrongRegion:
 		p.Kind, p.Fix = "region", fmt.Sprintf("use an endpoint in the region %s, or none for AWS's own (?region=%[1]s and endpoint= in the storage URL)", region.Actual)
-	case errors.Is(err, storeerr.ErrNoBucket):
+	case errors.Is(err, remotereader.ErrNoBucket):
 		p.Kind, p.Fix = string(fallback.Missing), fixNoBucket
 	case reason == fallback.Denied:
 		p.Kind, p.Fix = "credentials", "use credentials that may get and list objects under the prefix; to those that may not list, S3 also denies a wrong prefix"
@@ -71,19 +69,16 @@ func diagnose(err error) (Problem, bool) {
 // refineFixes names a missing bucket, or the right prefix or layout, where a wrong
 // one may be the cause and the reader is one of ours.
 func refineFixes(ctx context.Context, reader remotereader.RemoteStorageReader, topic string, problems []Problem) {
-	misplaced := func(p Problem) bool { return layouts.MayBeMisplaced(p.Kind) }
-	given, ours := site.Of(reader)
-	if !ours || !slices.ContainsFunc(problems, misplaced) {
+	given, ours := layout.SiteOf(reader)
+	if !ours || !slices.ContainsFunc(problems, mayBeMisplaced) {
 		return
 	}
-	var fix string
-	if lacksBucket(ctx, given) {
-		fix = fixNoBucket
-	} else if found, ok := layouts.Search(ctx, given, topic); ok {
-		fix = layouts.Fix(given, found, "")
+	fix := fixNoBucket
+	if !lacksBucket(ctx, given) {
+		fix = FindMisplaced(ctx, reader, topic)
 	}
 	for i, p := range problems {
-		if fix != "" && misplaced(p) {
+		if fix != "" && mayBeMisplaced(p) {
 			problems[i].Fix = fix
 		}
 	}
@@ -91,10 +86,10 @@ func refineFixes(ctx context.Context, reader remotereader.RemoteStorageReader, t
 
 // lacksBucket asks a listing, since GCS answers a read alike for a missing object
 // and a missing bucket.
-func lacksBucket(ctx context.Context, given site.Site) bool {
+func lacksBucket(ctx context.Context, given layout.Site) bool {
 	bucket := remotereader.NewBucket(given.Store, remotereader.RetryPolicy{Attempts: 1})
 	for _, err := range bucket.List(ctx, remotereader.ListQuery{Prefix: given.Prefix + "ktier-bucket-probe", Folders: true}) {
-		return errors.Is(err, storeerr.ErrNoBucket)
+		return errors.Is(err, remotereader.ErrNoBucket)
 	}
 	return false
 }

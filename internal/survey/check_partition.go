@@ -12,7 +12,6 @@ import (
 	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/locate"
-	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -278,9 +277,8 @@ func (s *partitionCheck) probeAlong(ctx context.Context) {
 }
 
 func (s *partitionCheck) probe(ctx context.Context, m mark) (p Problem, failed bool) {
-	var applied transforms.Set
-	opened, err := s.reader.Open(transforms.Into(ctx, &applied), m.segment)
-	locked := errors.Is(err, remotereader.ErrUnsupported) && applied.KeyID != ""
+	opened, err := s.reader.Open(ctx, m.segment)
+	missingKey, locked := errors.AsType[*remotereader.KeyError](err)
 	if err == nil && m.segment.Size > 0 && s.probedBytes.Add(max(opened.ChunkSize(), probedBytes/probedSegments)) <= probedBytes {
 		err = opened.ReadLog(ctx, make([]byte, 1), 0)
 	}
@@ -288,7 +286,7 @@ func (s *partitionCheck) probe(ctx context.Context, m mark) (p Problem, failed b
 		return Problem{}, false
 	}
 	if p, _ = diagnose(tier.NewStorageError(s.part.Key, m.from, err)); locked {
-		p.Kind, p.Fix = "key", fmt.Sprintf("give the private key that the brokers know as %.200q (--key ID=FILE, or aiven.Options.Keys)", applied.KeyID)
+		p.Kind, p.Fix = "key", fmt.Sprintf("give the private key that the brokers know as %.200q (--key ID=FILE, or aiven.Options.Keys)", missingKey.KeyID)
 	}
 	return p, true
 }

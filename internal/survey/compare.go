@@ -12,10 +12,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktier/ktier/internal/franz/rawfetch"
-	"github.com/ktier/ktier/internal/layout/logreader"
 	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/internal/tier/pipeline"
+	"github.com/ktier/ktier/internal/wire/framing"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -187,14 +187,14 @@ func (c *comparison) decodeReply(v *leader.View, reply rawfetch.Reply, from int6
 
 // firstBatch returns the header of the first batch that reaches loc.From, or a zero one.
 func (c *comparison) firstBatch(ctx context.Context, loc locate.Location) (recordbatch.Header, error) {
-	log, err := logreader.Open(ctx, c.Reader, loc.Segment, loc.From, 64<<10)
+	log, err := framing.Open(ctx, c.Reader, loc.Segment, loc.From, 64<<10)
 	if err != nil {
 		return recordbatch.Header{}, err
 	}
 	for log.More() {
 		h, _, err := log.Next(ctx)
 		if err != nil {
-			return h, log.Wrap(log.Position(), err)
+			return h, err
 		}
 		if h.LastOffset >= loc.From {
 			return h, nil

@@ -13,7 +13,6 @@ import (
 
 	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/internal/tier/locate"
-	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -47,7 +46,7 @@ type Segment struct {
 	MaxTimestamp int64             `json:"max_timestamp"`
 	Size         int64             `json:"size"`
 	Epochs       []Epoch           `json:"epochs"`
-	transforms.Set
+	remotereader.Transforms
 
 	// State is "started", "finished" or "deleting" if the metadata topic says,
 	// and else the same as Objects.
@@ -212,7 +211,8 @@ func (s *shelf) stock(ctx context.Context, finder *locate.Finder) error {
 			objects = Incomplete
 		}
 		entry := s.entry(e.Segment, objects)
-		if entry.Set, entry.readable, entry.fault = e.Transforms, e.Readable(), e.Fault; e.Described != nil {
+		if entry.readable, entry.fault = e.Readable(), e.Fault; e.Described != nil {
+			entry.Transforms = e.Described.Transforms
 			entry.fill(*e.Described)
 		}
 		if objects == Damaged {

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ktier/ktier/internal/layout/logreader"
-	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/wire"
+	"github.com/ktier/ktier/internal/wire/framing"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -60,7 +60,7 @@ func faultKind(err error) string {
 	switch {
 	case errors.Is(err, remotereader.ErrCorrupt):
 		return "corrupt"
-	case logdata.IsDamage(err), errors.Is(err, remotereader.ErrMissing), errors.Is(err, remotereader.ErrArchived):
+	case wire.IsDamage(err), errors.Is(err, remotereader.ErrMissing), errors.Is(err, remotereader.ErrArchived):
 		return "unreadable"
 	case errors.Is(err, locate.ErrOtherLog):
 		return "difference"
@@ -104,7 +104,7 @@ func (v *Verdict) sort(segments []Segment) (live []Segment) {
 // scanSegment returns the first offset that it could not vouch for.
 func scanSegment(ctx context.Context, reader remotereader.RemoteStorageReader, s remotereader.Segment) (int64, error) {
 	next := s.StartOffset
-	log, err := logreader.Open(ctx, reader, s, next, scanPiece)
+	log, err := framing.Open(ctx, reader, s, next, scanPiece)
 	if err != nil {
 		return next, err
 	}
@@ -119,7 +119,7 @@ func scanSegment(ctx context.Context, reader remotereader.RemoteStorageReader, s
 			err = fmt.Errorf("it has offsets %d to %d, outside %d to %d: %w", h.BaseOffset, h.LastOffset, next, s.EndOffset, recordbatch.ErrCorrupt)
 		}
 		if err != nil {
-			return next, log.Wrap(pos, err)
+			return next, fmt.Errorf("batch at position %d: %w", pos, err)
 		}
 		next = h.LastOffset + 1
 	}

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktier/ktier/internal/tier"
-	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/wire/framing"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -139,7 +139,7 @@ func sampleTail(ctx context.Context, log tier.Log, from int64) (float64, error) 
 		return 0, err
 	}
 	bytes, first, last := 0, from, from
-	err = leader.EachBatch(batches, func(h recordbatch.Header, _ []byte) error {
+	err = framing.Each(batches, func(h recordbatch.Header, _ []byte) error {
 		bytes, first, last = bytes+h.Size, min(first, h.BaseOffset), max(last, h.LastOffset)
 		return nil
 	})

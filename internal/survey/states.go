@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/wire/framing"
 	"github.com/ktier/ktier/internal/wire/segmeta"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
@@ -77,7 +78,7 @@ func replay(ctx context.Context, cluster *leader.Cluster, partition int32, fn fu
 		if err != nil {
 			return err
 		}
-		err = leader.EachBatch(reply.RecordBatches, func(h recordbatch.Header, batch []byte) error {
+		err = framing.Each(reply.RecordBatches, func(h recordbatch.Header, batch []byte) error {
 			slab.Reset()
 			if err := decoder.Decode(&slab, batch, next, leader.Unbounded); err != nil {
 				return err

@@ -19,7 +19,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/iostats"
 	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/internal/tier/pipeline"
@@ -84,7 +83,7 @@ type Tier struct {
 	engine *pipeline.Engine
 	prober *prober
 
-	io      iostats.Counters
+	io      remotereader.Counters
 	served  atomic.Bool  // storage has given some reader a batch
 	cursors atomic.Int64 // that are open
 }
@@ -119,7 +118,9 @@ func (t *Tier) Close() {
 }
 
 // Counted returns a context under which requests to storage count in [Tier.Stats].
-func (t *Tier) Counted(ctx context.Context) context.Context { return iostats.With(ctx, &t.io) }
+func (t *Tier) Counted(ctx context.Context) context.Context {
+	return remotereader.WithCounters(ctx, &t.io)
+}
 
 // Reader returns the reader of the bucket.
 func (t *Tier) Reader() remotereader.RemoteStorageReader { return t.cfg.Reader }

@@ -17,17 +17,16 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/ktier/ktier/internal/layout"
 	"github.com/ktier/ktier/internal/layout/objectname"
-	"github.com/ktier/ktier/internal/logdata"
-	"github.com/ktier/ktier/internal/site"
-	"github.com/ktier/ktier/internal/transforms"
+	"github.com/ktier/ktier/internal/wire"
 	"github.com/ktier/ktier/remotereader"
 )
 
 // Past these limits a segment is ErrUnsupported.
 const (
 	maxManifestBytes = 16 << 20
-	maxIndexBytes    = logdata.MaxIndexSize
+	maxIndexBytes    = wire.MaxIndexSize
 	maxChunkBytes    = 256 << 20 // of a compressed or encrypted log
 	maxChunks        = 1 << 21   // of a compressed log
 )
@@ -45,7 +44,7 @@ type Options struct {
 	Retry remotereader.RetryPolicy
 }
 
-type mark = site.Mark
+type mark = layout.Mark
 
 // A Reader reads one bucket. It is safe for concurrent use.
 type Reader struct {
@@ -57,13 +56,13 @@ type Reader struct {
 	scratch scratchPool
 }
 
-var _ remotereader.SegmentLister = (*Reader)(nil)
+var _ remotereader.PartialLister = (*Reader)(nil)
 
 // New returns a Reader over store. Listing needs a store that is a
 // [remotereader.ObjectLister].
 func New(store remotereader.Store, opts Options) *Reader {
 	return &Reader{
-		mark:   site.Site{Store: store, Layout: site.Aiven, Prefix: opts.Prefix}.Mark(),
+		mark:   layout.Site{Store: store, Layout: layout.Aiven, Prefix: opts.Prefix}.Mark(),
 		bucket: remotereader.NewBucket(store, opts.Retry),
 		prefix: opts.Prefix,
 		keys:   maps.Clone(opts.Keys),
@@ -116,7 +115,6 @@ func (r *Reader) loadManifest(ctx context.Context, segment remotereader.Segment)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s%s: %w", stems[0], objectname.Manifest, err)
 	}
-	transforms.Tell(ctx, transforms.Set{Zstd: m.Compression, KeyID: m.Encryption.keyID()})
 	return m, stems, nil
 }
 

@@ -17,7 +17,6 @@ import (
 	"github.com/ktier/ktier/internal/testing/layouttest"
 	"github.com/ktier/ktier/internal/testing/memstore"
 	"github.com/ktier/ktier/internal/testing/upload"
-	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -72,7 +71,7 @@ func TestReadsInPlace(t *testing.T) {
 	for name, layout := range forms(t, 300) {
 		store := memstore.New()
 		layouttest.Put(store, layout, segment, files)
-		s := must(New(store, Options{Keys: keys}).Open(t.Context(), segment)).(transforms.InPlaceReader)
+		s := must(New(store, Options{Keys: keys}).Open(t.Context(), segment)).(remotereader.InPlaceReader)
 		moved := 0
 		for range 500 {
 			pos := random.IntN(len(files.Log))

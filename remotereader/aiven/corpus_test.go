@@ -48,7 +48,14 @@ func readLog(t *testing.T, reader *Reader, segment remotereader.Segment) (remote
 func TestListingAgreesWithMetadataTopic(t *testing.T) {
 	cluster := corpus.Load(t, corpus.Aiven)
 	reader := New(layouttest.Bucket(cluster), Options{Prefix: cluster.Prefix})
-	layouttest.WantFinished(t, reader, cluster, func(s *remotereader.Segment) { s.CustomMetadata = nil })
+	layouttest.WantFinished(t, reader, cluster, func(s *remotereader.Segment) {
+		// Only the manifest has the transforms, and only the metadata topic the custom metadata.
+		m, _, err := reader.loadManifest(t.Context(), *s)
+		if err != nil {
+			t.Fatal(err)
+		}
+		s.Transforms, s.CustomMetadata = remotereader.Transforms{Zstd: m.Compression, KeyID: m.Encryption.keyID()}, nil
+	})
 }
 
 func TestTransformsGiveWhatJavaRead(t *testing.T) {

@@ -13,6 +13,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/ktier/ktier/remotereader"
 )
 
 // ParseKey reads an unencrypted RSA private key from the first block of a PEM
@@ -64,11 +66,17 @@ func (e *encryption) unwrap(keys map[string]*rsa.PrivateKey) (*dataKey, error) {
 	}
 	private := keys[id]
 	if private == nil {
-		return nil, unsupported("segment is encrypted with RSA key %.200q, and the keys given are %q", id, slices.Sorted(maps.Keys(keys)))
+		return nil, &remotereader.KeyError{
+			KeyID: id,
+			Err:   unsupported("segment is encrypted with RSA key %.200q, and the keys given are %q", id, slices.Sorted(maps.Keys(keys))),
+		}
 	}
 	secret, err := rsa.DecryptOAEP(sha3.New512(), nil, private, wrapped, nil)
 	if err != nil {
-		return nil, unsupported("the RSA key given as %q is not the one that encrypted this segment, or the manifest is damaged: %w", id, err)
+		return nil, &remotereader.KeyError{
+			KeyID: id,
+			Err:   unsupported("the RSA key given as %q is not the one that encrypted this segment, or the manifest is damaged: %w", id, err),
+		}
 	}
 	block, err := aes.NewCipher(secret)
 	if err != nil {

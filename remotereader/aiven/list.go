@@ -61,5 +61,6 @@ func (r *Reader) Describe(ctx context.Context, listed remotereader.Segment) (rem
 	if err != nil {
 		return remotereader.Segment{}, fmt.Errorf("%s%s: %w", stems[0], objectname.Manifest, err)
 	}
+	segment.Transforms = remotereader.Transforms{Zstd: m.Compression, KeyID: m.Encryption.keyID()}
 	return segment, nil
 }

@@ -8,11 +8,10 @@ import (
 	"sync/atomic"
 
 	"github.com/ktier/ktier/internal/layout/objectname"
-	"github.com/ktier/ktier/internal/transforms"
 	"github.com/ktier/ktier/remotereader"
 )
 
-var _ transforms.InPlaceReader = (*segmentReader)(nil)
+var _ remotereader.InPlaceReader = (*segmentReader)(nil)
 
 type segmentReader struct {
 	reader     *Reader
@@ -57,7 +56,7 @@ func (s *segmentReader) ReadLog(ctx context.Context, p []byte, pos int64) error 
 	return err
 }
 
-// ReadLogInPlace implements [transforms.InPlaceReader].
+// ReadLogInPlace implements [remotereader.InPlaceReader].
 func (s *segmentReader) ReadLogInPlace(ctx context.Context, p []byte, pos int64) ([]byte, error) {
 	t := &s.chunks
 	switch {

@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/ktier/ktier/internal/storeerr"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -63,7 +62,7 @@ func (s *Store) checkFolder() error {
 	info, err := os.Stat(s.dir)
 	switch {
 	case absent(err) || err == nil && !info.IsDir():
-		return fmt.Errorf("%w: %w: %s is not a folder", remotereader.ErrMissing, storeerr.ErrNoBucket, s.dir)
+		return fmt.Errorf("%w: %w: %s is not a folder", remotereader.ErrMissing, remotereader.ErrNoBucket, s.dir)
 	case err != nil:
 		return withKind(err)
 	}

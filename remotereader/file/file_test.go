@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ktier/ktier/internal/storeerr"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/file"
 )
@@ -53,7 +52,7 @@ func TestKeysStayInside(t *testing.T) {
 
 func TestMissingFolder(t *testing.T) {
 	store := file.New(filepath.Join(t.TempDir(), "absent"))
-	if _, err := store.List(t.Context(), remotereader.ListQuery{}); !errors.Is(err, remotereader.ErrMissing) || !errors.Is(err, storeerr.ErrNoBucket) {
+	if _, err := store.List(t.Context(), remotereader.ListQuery{}); !errors.Is(err, remotereader.ErrMissing) || !errors.Is(err, remotereader.ErrNoBucket) {
 		t.Errorf("got %v, want ErrMissing and ErrNoBucket", err)
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"cloud.google.com/go/storage"
 	"google.golang.org/api/googleapi"
 
-	"github.com/ktier/ktier/internal/storeerr"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/internal/httpstore"
 )
@@ -29,7 +28,7 @@ func translate(err error) error {
 	refusal, refused := refusalOf(err)
 	switch {
 	case errors.Is(err, storage.ErrBucketNotExist):
-		return fmt.Errorf("%w: %w", remotereader.ErrMissing, storeerr.ErrNoBucket)
+		return fmt.Errorf("%w: %w", remotereader.ErrMissing, remotereader.ErrNoBucket)
 	case errors.Is(err, storage.ErrObjectNotExist):
 		return fmt.Errorf("%w: no such object or bucket", remotereader.ErrMissing)
 	case refused && refusal.Status == http.StatusServiceUnavailable: // how GCS sheds load

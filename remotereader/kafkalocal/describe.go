@@ -7,7 +7,7 @@ import (
 
 	"github.com/ktier/ktier/internal/layout/objectname"
 	"github.com/ktier/ktier/internal/layout/plainlayout"
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -22,7 +22,7 @@ import (
 //   - MaxTimestamp is -1 if no record has a timestamp.
 func (r *Reader) Describe(ctx context.Context, listed remotereader.Segment) (remotereader.Segment, error) {
 	files := r.files(listed)
-	snapshot, err := r.bucket.ReadAll(ctx, files.Stem+objectname.Snapshot, logdata.MaxIndexSize)
+	snapshot, err := r.bucket.ReadAll(ctx, files.Stem+objectname.Snapshot, wire.MaxIndexSize)
 	if err != nil {
 		return remotereader.Segment{}, err
 	}

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ktier/ktier/internal/layout"
 	"github.com/ktier/ktier/internal/layout/listing"
 	"github.com/ktier/ktier/internal/layout/objectname"
 	"github.com/ktier/ktier/internal/layout/plainlayout"
-	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -26,7 +26,7 @@ type Options struct {
 	Retry remotereader.RetryPolicy
 }
 
-type mark = site.Mark
+type mark = layout.Mark
 
 // A Reader reads one tier. It is safe for concurrent use.
 type Reader struct {
@@ -41,7 +41,7 @@ var _ remotereader.SegmentLister = (*Reader)(nil)
 // [remotereader.ObjectLister].
 func New(store remotereader.Store, opts Options) *Reader {
 	return &Reader{
-		mark:   site.Site{Store: store, Layout: site.KafkaLocal, Prefix: opts.Prefix}.Mark(),
+		mark:   layout.Site{Store: store, Layout: layout.KafkaLocal, Prefix: opts.Prefix}.Mark(),
 		bucket: remotereader.NewBucket(store, opts.Retry),
 		dir:    opts.Prefix,
 	}

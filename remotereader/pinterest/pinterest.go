@@ -20,10 +20,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ktier/ktier/internal/layout"
 	"github.com/ktier/ktier/internal/layout/listing"
 	"github.com/ktier/ktier/internal/layout/objectname"
 	"github.com/ktier/ktier/internal/layout/plainlayout"
-	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -45,7 +45,7 @@ type Options struct {
 	Retry remotereader.RetryPolicy
 }
 
-type mark = site.Mark
+type mark = layout.Mark
 
 // A Reader reads one cluster's copies. It is safe for concurrent use.
 type Reader struct {
@@ -70,7 +70,7 @@ func New(store remotereader.Store, opts Options) (*Reader, error) {
 	if opts.Cluster != "" {
 		opts.Prefix = r.base + r.cluster
 	}
-	r.mark = site.Site{Store: store, Layout: site.Pinterest, Prefix: opts.Prefix, EntropyBits: opts.EntropyBits}.Mark()
+	r.mark = layout.Site{Store: store, Layout: layout.Pinterest, Prefix: opts.Prefix, EntropyBits: opts.EntropyBits}.Mark()
 	return r, nil
 }
 

@@ -15,7 +15,6 @@ import (
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/ktier/ktier/internal/storeerr"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/internal/httpstore"
 )
@@ -74,7 +73,7 @@ func (s *Store) call(ctx context.Context, operation func(option func(*awss3.Opti
 			}
 			r = next
 		case wrongRegion(refusal):
-			cause := &storeerr.RegionError{Bucket: s.bucket, Given: s.givenRegion, Actual: region}
+			cause := &remotereader.RegionError{Bucket: s.bucket, Given: s.givenRegion, Actual: region}
 			return fmt.Errorf("%w: %w", cause, refusal.ErrAs(remotereader.ErrDenied))
 		default:
 			return s.refused(refusal)

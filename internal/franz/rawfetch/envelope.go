@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ktier/ktier/internal/wire/framing"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -31,7 +32,7 @@ type Reply struct {
 func ReplyOf(p *kmsg.FetchResponseTopicPartition) (r Reply) {
 	rest := p.RecordBatches
 	for batch := []byte{}; batch != nil; {
-		batch, rest = Cut(rest)
+		batch, rest = framing.Cut(rest)
 	}
 	r.Batches = p.RecordBatches[:len(p.RecordBatches)-len(rest)]
 	for _, txn := range p.AbortedTransactions {
@@ -40,29 +41,15 @@ func ReplyOf(p *kmsg.FetchResponseTopicPartition) (r Reply) {
 	return r
 }
 
-// Positions in a batch, which package recordbatch draws.
+// Positions in a batch, which package logformat draws.
 const (
-	lengthAt    = 8
 	lengthEnd   = 12
 	magicAt     = 16
 	crcEnd      = 21
 	lastDeltaAt = 23
 )
 
-// Cut returns the first batch, or nil if it is cut short. Like franz-go, it goes
-// by the length alone, and leaves the rest of the header for a decoder to judge.
-func Cut(batches []byte) (first, rest []byte) {
-	if len(batches) < lengthEnd {
-		return nil, batches
-	}
-	size := lengthEnd + int64(binary.BigEndian.Uint32(batches[lengthAt:]))
-	if size > int64(len(batches)) {
-		return nil, batches
-	}
-	return batches[:size:size], batches[size:]
-}
-
-// End returns the last offset and the leader epoch of a batch from [Cut].
+// End returns the last offset and the leader epoch of a batch from [framing.Cut].
 func End(batch []byte) (last int64, epoch int32) {
 	last = int64(binary.BigEndian.Uint64(batch))
 	if len(batch) < recordbatch.HeaderSize || batch[magicAt] != 2 {
@@ -92,7 +79,7 @@ const (
 // value of the only record of a batch. That batch has no CRC.
 func (r Reply) envelope() (head, tail []byte) {
 	outer := kmsg.RecordBatch{FirstOffset: -1, Magic: 2, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, NumRecords: 1}
-	for batch, rest := Cut(r.Batches); batch != nil; batch, rest = Cut(rest) {
+	for batch, rest := framing.Cut(r.Batches); batch != nil; batch, rest = framing.Cut(rest) {
 		if last, epoch := End(batch); last > outer.FirstOffset {
 			outer.FirstOffset, outer.PartitionLeaderEpoch = last, epoch
 		}

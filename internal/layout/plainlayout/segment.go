@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/ktier/ktier/internal/layout/objectname"
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -52,7 +52,7 @@ func (s Segment) ReadIndex(ctx context.Context, index remotereader.Index) ([]byt
 	default:
 		return nil, fmt.Errorf("%s: the layout stores no %s index: %w", s.Name(), index, remotereader.ErrMissing)
 	}
-	return s.Bucket.ReadAll(ctx, s.Stem+suffix, logdata.MaxIndexSize)
+	return s.Bucket.ReadAll(ctx, s.Stem+suffix, wire.MaxIndexSize)
 }
 
 // logSize asks a listing, since a Store has no other way to tell.

@@ -8,6 +8,7 @@ import (
 	"path"
 
 	"github.com/ktier/ktier/internal/layout/objectname"
+	"github.com/ktier/ktier/internal/wire/framing"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -100,7 +101,7 @@ func (s Segment) SoleEpoch(ctx context.Context, summary Summary) ([]remotereader
 	}
 	first, err := recordbatch.ParseHeader(head)
 	if err != nil {
-		return nil, s.badBatch(0, err)
+		return nil, framing.BadBatch(s, 0, err)
 	}
 	if first.LeaderEpoch != summary.lastEpoch {
 		return nil, nil

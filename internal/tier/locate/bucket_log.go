@@ -41,9 +41,9 @@ type bucketLog struct {
 	newestEpoch int32 // the highest that the view knows of
 	servedUntil int64 // the greatest Until of a location so far
 
-	iceberg string // the key of a segment in that format, if the topic has any
-	openEnd error  // why the log may go on past the view's end, in segments that cannot be read
-	stale   bool   // a read has failed, so what is missing is to be looked for again
+	unlisted unlistedSegment
+	openEnd  error // why the log may go on past the view's end, in segments that cannot be read
+	stale    bool  // a read has failed, so what is missing is to be looked for again
 
 	failed *segmentName // the last segment whose log proved damaged or missing
 }
@@ -80,7 +80,7 @@ func (p *Partition) viewFromBucket(ctx context.Context) (*leader.View, error) {
 // listAgain adds to all. A segment that has gone since stays, so that the log
 // never shrinks in silence.
 func (b *bucketLog) listAgain(ctx context.Context) (err error) {
-	if b.iceberg, err = b.finder.icebergManifest(ctx, b.partition.Topic); err != nil {
+	if b.unlisted, err = b.finder.findUnlisted(ctx, b.partition.Topic); err != nil {
 		return err
 	}
 	if err := b.finder.listings.Acquire(ctx, 1); err != nil {
@@ -282,7 +282,7 @@ func (b *bucketLog) explainMiss(v *leader.View, offset int64) error {
 	if first > 0 {
 		first = entriesUpTo(b.all, b.all[first-1].StartOffset-1)
 	}
-	cause := cmp.Or(faultsOf(b.all[first:max(first, entriesUpTo(b.all, until-1))]), b.icebergFault())
+	cause := cmp.Or(faultsOf(b.all[first:max(first, entriesUpTo(b.all, until-1))]), b.unlistedFault())
 	if until == v.HighWatermark && b.openEnd != nil {
 		until, cause = OpenEnd, cmp.Or(cause, b.openEnd)
 	}

@@ -14,9 +14,8 @@ import (
 
 	"github.com/ktier/ktier/internal/layout/listing"
 	"github.com/ktier/ktier/internal/layout/objectname"
-	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/tier/leader"
-	"github.com/ktier/ktier/internal/transforms"
+	"github.com/ktier/ktier/internal/wire"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -43,8 +42,7 @@ type Entry struct {
 	listing.Entry
 
 	// Described is nil until the segment has been described, and if that failed.
-	Described  *remotereader.Segment
-	Transforms transforms.Set
+	Described *remotereader.Segment
 
 	// Fault says why the segment cannot be read. It names the object.
 	Fault error
@@ -197,12 +195,12 @@ func (c *catalog) describe(ctx context.Context, entries []*Entry) error {
 
 func (c *catalog) describeOne(ctx context.Context, e *Entry) error {
 	f := c.finder
-	segment, err := f.lister.Describe(transforms.Into(ctx, &e.Transforms), e.Segment)
+	segment, err := f.lister.Describe(ctx, e.Segment)
 	if errors.Is(err, remotereader.ErrCorrupt) { // a bit may have flipped on the wire
 		segment, err = f.lister.Describe(ctx, e.Segment)
 	}
 	missing := errors.Is(err, remotereader.ErrMissing)
-	if err != nil && !missing && !logdata.IsDamage(err) && !errors.Is(err, remotereader.ErrArchived) && e.Lacks == nil {
+	if err != nil && !missing && !wire.IsDamage(err) && !errors.Is(err, remotereader.ErrArchived) && e.Lacks == nil {
 		return err
 	}
 	if err == nil {

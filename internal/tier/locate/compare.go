@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ktier/ktier/internal/layout/logreader"
-	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/wire"
+	"github.com/ktier/ktier/internal/wire/framing"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -79,7 +79,7 @@ func sampleBroker(ctx context.Context, cluster *leader.Cluster, v *leader.View, 
 	if err != nil {
 		return first, fmt.Errorf("%w for offset %d: %w", errAskingLeader, offset, err)
 	}
-	err = leader.EachBatch(reply.RecordBatches, func(h recordbatch.Header, batch []byte) error {
+	err = framing.Each(reply.RecordBatches, func(h recordbatch.Header, batch []byte) error {
 		if first.data == nil {
 			first = sample{Header: h, data: batch, vouched: true}
 		}
@@ -91,7 +91,7 @@ func sampleBroker(ctx context.Context, cluster *leader.Cluster, v *leader.View, 
 // sampleSegment returns the segment's first batch that reaches offset, or none if
 // damage is in the way.
 func sampleSegment(ctx context.Context, reader remotereader.RemoteStorageReader, s remotereader.Segment, offset int64) (sample, error) {
-	log, err := logreader.Open(ctx, reader, s, offset, samplePiece)
+	log, err := framing.Open(ctx, reader, s, offset, samplePiece)
 	if err != nil {
 		return sample{}, err
 	}
@@ -105,7 +105,7 @@ func sampleSegment(ctx context.Context, reader remotereader.RemoteStorageReader,
 			err = recordbatch.Verify(batch)
 		}
 		switch {
-		case logdata.IsDamage(err):
+		case wire.IsDamage(err):
 			return sample{}, nil
 		case err != nil:
 			return sample{}, err

@@ -49,8 +49,8 @@ type Finder struct {
 	mu     sync.Mutex // guards stored
 	stored map[string]remotereader.StoredTopic
 
-	searching *semaphore.Weighted // guards iceberg
-	iceberg   map[string]string   // by topic: a manifest in that format, or ""
+	searching *semaphore.Weighted        // guards unlisted
+	unlisted  map[string]unlistedSegment // by topic
 }
 
 // New returns a Finder. It starts no goroutine.
@@ -63,7 +63,7 @@ func New(cfg Config) (*Finder, error) {
 
 		describing: semaphore.NewWeighted(describeAtOnce),
 		searching:  semaphore.NewWeighted(1),
-		iceberg:    make(map[string]string),
+		unlisted:   make(map[string]unlistedSegment),
 	}
 	f.lister, _ = cfg.Reader.(remotereader.SegmentLister)
 	_, f.sidecar = cfg.Reader.(remotereader.Sidecar)

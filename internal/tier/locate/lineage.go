@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/wire"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -74,7 +74,7 @@ func (e *Entry) epochIndex(ctx context.Context, reader remotereader.RemoteStorag
 	s := *e.Described
 	lineage, err := readLineage(ctx, reader, s)
 	switch {
-	case errors.Is(err, remotereader.ErrMissing) || logdata.IsDamage(err):
+	case errors.Is(err, remotereader.ErrMissing) || wire.IsDamage(err):
 		return nil, nil
 	case err != nil:
 		return nil, fmt.Errorf("the lineage in segment %s: %w", s.ID, err)

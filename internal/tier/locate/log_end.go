@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ktier/ktier/internal/layout/logreader"
-	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/wire"
+	"github.com/ktier/ktier/internal/wire/framing"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -40,16 +40,16 @@ func (b *bucketLog) findEnd(ctx context.Context, v *leader.View) (end int64, ope
 		}
 	}
 	if beyond == nil {
-		return end, b.icebergFault(), nil
+		return end, b.unlistedFault(), nil
 	}
 	return end, faultsOf(beyond), nil
 }
 
-func (b *bucketLog) icebergFault() error {
-	if b.iceberg == "" {
+func (b *bucketLog) unlistedFault() error {
+	if b.unlisted.key == "" {
 		return nil
 	}
-	return fmt.Errorf("the topic has segments in the plugin's Iceberg format, such as %s, which may hold them: %w", b.iceberg, remotereader.ErrUnsupported)
+	return fmt.Errorf("the topic has segments in %s, such as %s, which may hold them: %w", b.unlisted.format, b.unlisted.key, remotereader.ErrUnsupported)
 }
 
 // outlastsCover reports whether an unreadable segment that starts among the last
@@ -84,7 +84,7 @@ func (b *bucketLog) positionOf(ctx context.Context, s remotereader.Segment, offs
 	if offset == s.StartOffset {
 		return 0, nil
 	}
-	log, err := logreader.Open(ctx, b.finder.Reader, s, offset, samplePiece)
+	log, err := framing.Open(ctx, b.finder.Reader, s, offset, samplePiece)
 	for err == nil && log.More() {
 		pos := log.Position()
 		h, _, nextErr := log.Next(ctx)
@@ -92,7 +92,7 @@ func (b *bucketLog) positionOf(ctx context.Context, s remotereader.Segment, offs
 			return pos, nil
 		}
 	}
-	if logdata.IsDamage(err) || errors.Is(err, remotereader.ErrMissing) {
+	if wire.IsDamage(err) || errors.Is(err, remotereader.ErrMissing) {
 		return int64(float64(s.Size) * float64(offset-s.StartOffset) / float64(s.EndOffset+1-s.StartOffset)), nil
 	}
 	return s.Size, err

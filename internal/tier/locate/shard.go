@@ -13,6 +13,7 @@ import (
 
 	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/wire/framing"
 	"github.com/ktier/ktier/internal/wire/segmeta"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
@@ -173,7 +174,7 @@ func (r *replay) apply(batches []byte) error {
 		}
 	}()
 	var decoder recordbatch.Decoder
-	return leader.EachBatch(batches, func(h recordbatch.Header, batch []byte) error {
+	return framing.Each(batches, func(h recordbatch.Header, batch []byte) error {
 		r.slab.Reset()
 		if !h.Control() {
 			if err := decoder.Decode(&r.slab, batch, r.next, leader.Unbounded); err != nil {

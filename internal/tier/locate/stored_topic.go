@@ -6,10 +6,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ktier/ktier/internal/layouts"
-	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/remotereader"
 )
+
+// A TopicIDError means that the bucket has topics of the name, but that
+// [Config.TopicIDs] does not choose one of them. It matches ErrBucket.
+type TopicIDError struct {
+	Stored []remotereader.StoredTopic
+	detail string
+}
+
+func (e *TopicIDError) Error() string { return fmt.Sprintf("%v: %s", ErrBucket, e.detail) }
+func (e *TopicIDError) Unwrap() error { return ErrBucket }
 
 // StoredTopic returns the one incarnation of a topic that is to be read with no
 // broker.
@@ -34,15 +42,15 @@ func (f *Finder) StoredTopic(ctx context.Context, name string) (remotereader.Sto
 	})
 	switch {
 	case len(all) == 0:
-		if key, _ := f.icebergManifest(ctx, name); key != "" { // it only improves the message
-			return topic, fmt.Errorf("%w: it has topic %q only in the plugin's Iceberg format, as %s shows: %w", ErrBucket, name, key, remotereader.ErrUnsupported)
+		if other, _ := f.findUnlisted(ctx, name); other.key != "" { // it only improves the message
+			return topic, fmt.Errorf("%w: it has topic %q only in %s, as %s shows: %w", ErrBucket, name, other.format, other.key, remotereader.ErrUnsupported)
 		}
 		return topic, fmt.Errorf("%w: it holds no topic %q: check the name, the key prefix and the layout", ErrBucket, name)
 	case i < 0:
-		return topic, fmt.Errorf("%w: topic %q has no ID %s there, only %s", ErrBucket, name, want, strings.Join(ids, ", "))
+		return topic, &TopicIDError{all, fmt.Sprintf("topic %q has no ID %s there, only %s", name, want, strings.Join(ids, ", "))}
 	case len(all) > 1 && !chosen:
-		return topic, fmt.Errorf("%w: topic %q was deleted and created again, and is there under the IDs %s: "+
-			"choose one with --topic-id or consumer.TopicID", ErrBucket, name, strings.Join(ids, " and "))
+		return topic, &TopicIDError{all, fmt.Sprintf("topic %q was deleted and created again, and is there under the IDs %s: "+
+			"choose one with --topic-id or consumer.TopicID", name, strings.Join(ids, " and "))}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -50,24 +58,26 @@ func (f *Finder) StoredTopic(ctx context.Context, name string) (remotereader.Sto
 	return all[i], nil
 }
 
-// icebergManifest returns the key of a segment of the topic in Aiven's Iceberg
-// format, or "". It searches once for all the topic's partitions.
-func (f *Finder) icebergManifest(ctx context.Context, topic string) (string, error) {
-	at, ours := site.Of(f.Reader)
-	if !ours {
-		return "", nil
+// An unlistedSegment is an object in a format that the layout cannot read. Its key is
+// empty if the topic has none.
+type unlistedSegment struct{ format, key string }
+
+// findUnlisted searches once for all the topic's partitions.
+func (f *Finder) findUnlisted(ctx context.Context, topic string) (found unlistedSegment, err error) {
+	lister, ok := f.Reader.(remotereader.PartialLister)
+	if !ok {
+		return found, nil
 	}
 	if err := f.searching.Acquire(ctx, 1); err != nil {
-		return "", err
+		return found, err
 	}
 	defer f.searching.Release(1)
-	key, searched := f.iceberg[topic]
+	found, searched := f.unlisted[topic]
 	if !searched {
-		var err error
-		if key, err = layouts.FindIcebergManifest(ctx, at, topic); err != nil {
-			return "", err
+		if found.format, found.key, err = lister.FindUnlisted(ctx, topic); err != nil {
+			return unlistedSegment{}, err
 		}
-		f.iceberg[topic] = key
+		f.unlisted[topic] = found
 	}
-	return key, nil
+	return found, nil
 }

@@ -3,7 +3,7 @@ package pipeline
 import (
 	"sync/atomic"
 
-	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/internal/wire/logformat"
 )
 
 // poisonByte fills released buffers in the debug mode.
@@ -57,14 +57,14 @@ func (b *buffer) release() {
 }
 
 // newSlab passes over a used slab that is much larger than the grant.
-func (e *Engine) newSlab(grant int64) *recordbatch.Slab {
-	if s, ok := e.slabs.Get().(*recordbatch.Slab); ok && s.Size() <= max(grant, e.jobSize)*3/2 {
+func (e *Engine) newSlab(grant int64) *logformat.Slab {
+	if s, ok := e.slabs.Get().(*logformat.Slab); ok && s.Size() <= max(grant, e.jobSize)*3/2 {
 		return s
 	}
-	return new(recordbatch.Slab)
+	return new(logformat.Slab)
 }
 
-func (e *Engine) recycleSlab(s *recordbatch.Slab) {
+func (e *Engine) recycleSlab(s *logformat.Slab) {
 	if e.Poison {
 		s.Poison()
 		return // so that the poison stays until someone trips on it

@@ -4,7 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/tier/locate"
-	"github.com/ktier/ktier/recordbatch"
+	"github.com/ktier/ktier/internal/wire/logformat"
 )
 
 // A Chunk is the outcome of reading offsets [From, Next). It holds part of the
@@ -27,7 +27,7 @@ type Chunk struct {
 	charge  int64
 	queued  bool
 	urgent  bool // its charge began as an urgent grant
-	slab    *recordbatch.Slab
+	slab    *logformat.Slab
 	buffers []*buffer // that Records or Raw point into
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/internal/wire/logformat"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -26,7 +27,7 @@ func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 	c.slab = s.newSlab(grant)
 	expected.reserve(c.slab, grant/4)
 	partition := j.loc.Segment.Partition
-	decoder := recordbatch.Decoder{Topic: partition.Topic, Partition: partition.Index, Decompressor: s.Decompressor}
+	decoder := logformat.Decoder{Topic: partition.Topic, Partition: partition.Index, Decompressor: s.Decompressor}
 	var (
 		err    error
 		pinned int64
@@ -75,7 +76,7 @@ func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 
 // stoppedBy returns nil if the batch only needs more room, and notes how much.
 func (b *jobBatch) stoppedBy(err error) error {
-	full, ok := errors.AsType[*recordbatch.SlabFullError](err)
+	full, ok := errors.AsType[*logformat.SlabFullError](err)
 	if !ok {
 		return b.fail(err)
 	}
@@ -88,7 +89,7 @@ func (b *jobBatch) stoppedBy(err error) error {
 
 // decodeBatch takes the chunk to offset next, and accounts for every offset on
 // the way that gives no record.
-func (s *stream) decodeBatch(c *Chunk, decoder *recordbatch.Decoder, b *jobBatch, next int64) error {
+func (s *stream) decodeBatch(c *Chunk, decoder *logformat.Decoder, b *jobBatch, next int64) error {
 	offsets := next - c.Next
 	if b.aborted || b.Control() && !s.KeepControl {
 		if err := recordbatch.Verify(b.data); err != nil {

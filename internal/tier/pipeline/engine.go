@@ -95,7 +95,7 @@ type Engine struct {
 	limiter *rate.Limiter
 
 	buffers sync.Pool // of *buffer, each of pieceSize
-	slabs   sync.Pool // of *recordbatch.Slab
+	slabs   sync.Pool // of *logformat.Slab
 }
 
 // New returns an Engine. It starts no goroutine.

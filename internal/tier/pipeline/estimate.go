@@ -6,7 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
+	"github.com/ktier/ktier/internal/wire/logformat"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -34,14 +35,14 @@ func (f footprint) plus(g footprint) footprint {
 }
 
 // reserve sizes a slab for f, and lets it grow by slack bytes more.
-func (f footprint) reserve(slab *recordbatch.Slab, slack int64) {
+func (f footprint) reserve(slab *logformat.Slab, slack int64) {
 	slab.Reserve(int(f.records), int(f.inflated))
 	slab.Limit = max(slab.Size()+f.other+slack, 1)
 }
 
 // corrected returns the footprint to try after a batch did not fit. f is what the
 // batch last reported, if anything. Each result is larger, so that it fits in the end.
-func (f footprint) corrected(full *recordbatch.SlabFullError) footprint {
+func (f footprint) corrected(full *logformat.SlabFullError) footprint {
 	g := footprint{int64(full.Records), int64(full.DecompressedBytes), int64(full.Headers) * headerOverhead}
 	if g.size() <= f.size() {
 		g.other += 2*f.size() - g.size()
@@ -68,7 +69,7 @@ func (e *estimator) guess(h recordbatch.Header) (f footprint) {
 			largest := e.largest.Load()
 			f.inflated = min(stored*ratio/16, max(f.inflated, largest+largest/8))
 		}
-		f.inflated = min(f.inflated, logdata.MaxDecompressedSize)
+		f.inflated = min(f.inflated, wire.MaxDecompressedSize)
 	}
 	f.records = min(max(int64(h.Count), 0), max(stored, f.inflated))
 	f.other = f.records * e.headers.Load() / 16 * headerOverhead

@@ -8,7 +8,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/internal/franz/rawfetch"
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
+	"github.com/ktier/ktier/internal/wire/framing"
+	"github.com/ktier/ktier/internal/wire/logformat"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -17,7 +19,7 @@ import (
 // records and drops aborted ones. It is not safe for concurrent use.
 type FetchDecoder struct {
 	engine    *Engine
-	decoder   recordbatch.Decoder
+	decoder   logformat.Decoder
 	estimator estimator
 
 	committed   bool
@@ -48,7 +50,7 @@ type Fetched struct {
 func (e *Engine) NewFetchDecoder(topic string, partition int32, r Request) *FetchDecoder {
 	return &FetchDecoder{
 		engine: e, next: r.From, until: r.Until, committed: r.Committed,
-		decoder: recordbatch.Decoder{Topic: topic, Partition: partition, Decompressor: e.Decompressor},
+		decoder: logformat.Decoder{Topic: topic, Partition: partition, Decompressor: e.Decompressor},
 	}
 }
 
@@ -83,7 +85,7 @@ func (s Slice) Size() int64 { return s.stored + s.footprint.size() }
 func (d *FetchDecoder) Plan(room int64) (s Slice) {
 	for rest := d.replies[0].batches; len(rest) > 0; {
 		var batch []byte
-		batch, rest = rawfetch.Cut(rest)
+		batch, rest = framing.Cut(rest)
 		f := d.needed
 		if h, err := recordbatch.ParseHeader(batch); err == nil && (s.batches > 0 || f == footprint{}) {
 			f = d.estimator.guess(h)
@@ -101,15 +103,15 @@ func (d *FetchDecoder) Plan(room int64) (s Slice) {
 // before the first batch, if the estimate was too low; the next plan is then better.
 func (d *FetchDecoder) Decode(s Slice) (out Fetched) {
 	var (
-		slab recordbatch.Slab
+		slab logformat.Slab
 		seen sample
 		r    = d.replies[0]
 	)
 	s.footprint.reserve(&slab, s.Size()/4)
 	for n, refused := 0, false; n < s.batches && d.next < d.until && !refused; n++ {
-		batch, rest := rawfetch.Cut(r.batches)
+		batch, rest := framing.Cut(r.batches)
 		err := d.decodeBatch(&out, &slab, &seen, batch)
-		if full, ok := errors.AsType[*recordbatch.SlabFullError](err); ok {
+		if full, ok := errors.AsType[*logformat.SlabFullError](err); ok {
 			d.needed = d.needed.corrected(full)
 			break
 		}
@@ -130,7 +132,7 @@ func (d *FetchDecoder) Decode(s Slice) (out Fetched) {
 	return out
 }
 
-func (d *FetchDecoder) decodeBatch(out *Fetched, slab *recordbatch.Slab, seen *sample, batch []byte) error {
+func (d *FetchDecoder) decodeBatch(out *Fetched, slab *logformat.Slab, seen *sample, batch []byte) error {
 	h, err := recordbatch.ParseHeader(batch)
 	if err != nil {
 		return err
@@ -184,14 +186,14 @@ func (r *reply) frontAborted(h recordbatch.Header, batch []byte) (_ bool, err er
 // decodeAsFranzGo lets franz-go judge a batch that recordbatch has refused, since
 // the broker is the last resort and franz-go is more lenient. The refusal stands
 // if the batch may be aborted, or if franz-go would drop some of it in silence.
-func (d *FetchDecoder) decodeAsFranzGo(out *Fetched, slab *recordbatch.Slab, batch []byte, refusal error) error {
+func (d *FetchDecoder) decodeAsFranzGo(out *Fetched, slab *logformat.Slab, batch []byte, refusal error) error {
 	if r := d.replies[0]; r.filter != nil && (!r.front.decided || r.front.aborted) {
 		return refusal
 	}
 	part, next := kgo.ProcessFetchPartition(
 		kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: d.next, Topic: d.decoder.Topic, Partition: d.decoder.Partition},
 		&kmsg.FetchResponseTopicPartition{Partition: d.decoder.Partition, RecordBatches: batch},
-		cmp.Or[kgo.Decompressor](d.decoder.Decompressor, recordbatch.Codecs{Limit: logdata.MaxDecompressedSize}), nil)
+		cmp.Or[kgo.Decompressor](d.decoder.Decompressor, logformat.Codecs{Limit: wire.MaxDecompressedSize}), nil)
 	last, epoch := rawfetch.End(batch)
 	if part.Err != nil || next <= max(last, d.next) {
 		return cmp.Or(part.Err, refusal)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -140,7 +140,7 @@ func (f *framer) landing() bool { return f.at.span.hinted && f.at.pos == f.at.sp
 func (f *framer) blame(err error) error {
 	var named *SegmentError
 	switch {
-	case errors.As(err, &named), !logdata.IsDamage(err):
+	case errors.As(err, &named), !wire.IsDamage(err):
 		return err
 	case f.landing():
 		return errBadLanding

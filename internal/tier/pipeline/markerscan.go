@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/wire/framing"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -74,7 +74,7 @@ func (p *markerScan) readLocalMarkers(ctx context.Context, until int64) error {
 		before := p.scanned
 		batches, err := p.source.ReadLocal(ctx, p.scanned)
 		if err == nil {
-			err = leader.EachBatch(batches, p.note)
+			err = framing.Each(batches, p.note)
 		}
 		if err != nil {
 			return fmt.Errorf("%w: reading the leader at offset %d: %w", ErrUndecided, p.scanned, err)

@@ -10,9 +10,9 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/testing/batchtest"
 	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/wire"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -101,8 +101,8 @@ func TestBudgetHoldsAcrossAHugeTransaction(t *testing.T) {
 
 func TestHeaderCannotSizeAnAllocation(t *testing.T) {
 	for name, edit := range map[string]func(batch []byte){
-		"length": func(batch []byte) { binary.BigEndian.PutUint32(batch[8:], logdata.MaxBatchSize-100) },
-		"count":  func(batch []byte) { binary.BigEndian.PutUint32(batch[57:], logdata.MaxRecords) },
+		"length": func(batch []byte) { binary.BigEndian.PutUint32(batch[8:], wire.MaxBatchSize-100) },
+		"count":  func(batch []byte) { binary.BigEndian.PutUint32(batch[57:], wire.MaxRecords) },
 	} {
 		log := &endless{batch: batchtest.Batch{Records: make([]batchtest.Record, 1)}.Bytes(), segments: 1}
 		edit(log.batch)

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ktier/ktier/internal/await"
-	"github.com/ktier/ktier/internal/transforms"
+	"github.com/ktier/ktier/remotereader"
 )
 
 const (
@@ -207,7 +207,7 @@ func (d *download) fetch(p *piece) {
 		return
 	}
 	var err error
-	if r, ok := p.span.reader.(transforms.InPlaceReader); ok {
+	if r, ok := p.span.reader.(remotereader.InPlaceReader); ok {
 		p.data, err = r.ReadLogInPlace(p.span.ctx, p.buf.data, p.pos)
 	} else {
 		p.data, err = p.buf.data, p.span.reader.ReadLog(p.span.ctx, p.buf.data, p.pos)

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/wire/logformat"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -59,7 +60,7 @@ func (e *Engine) findTimeIn(ctx context.Context, loc locate.Location, millis int
 		loc.From, loc.Position = hint.Offset, -1
 	}
 	found := int64(-1)
-	decoder := recordbatch.Decoder{Decompressor: e.Decompressor}
+	decoder := logformat.Decoder{Decompressor: e.Decompressor}
 	err := e.scan(ctx, loc, func(b *batch) (bool, error) {
 		if hint != nil && b.MaxTimestamp != hint.Timestamp {
 			return false, nil
@@ -67,7 +68,7 @@ func (e *Engine) findTimeIn(ctx context.Context, loc locate.Location, millis int
 		if hint = nil; b.MaxTimestamp < millis {
 			return true, nil
 		}
-		var slab recordbatch.Slab
+		var slab logformat.Slab
 		if err := decoder.Decode(&slab, b.data, loc.From, loc.Until); err != nil {
 			return false, err
 		}

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/wire/framing"
+	"github.com/ktier/ktier/internal/wire/logformat"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -49,7 +50,7 @@ func (e *Engine) BrokerTimestamps(ctx context.Context, source Source, from, unti
 		before = from
 		batches, err := source.ReadLocal(ctx, from)
 		if err == nil {
-			err = leader.EachBatch(batches, func(h recordbatch.Header, data []byte) error {
+			err = framing.Each(batches, func(h recordbatch.Header, data []byte) error {
 				defer func() { from = max(from, h.LastOffset+1) }()
 				return e.visitTimestamps(ctx, h, data, from, until, visit)
 			})
@@ -73,8 +74,8 @@ func (e *Engine) visitTimestamps(ctx context.Context, h recordbatch.Header, data
 		return err
 	}
 	defer e.cores.Release(1)
-	var slab recordbatch.Slab
-	decoder := recordbatch.Decoder{Decompressor: e.Decompressor}
+	var slab logformat.Slab
+	decoder := logformat.Decoder{Decompressor: e.Decompressor}
 	if err := decoder.Decode(&slab, data, from, until); err != nil {
 		return err
 	}

@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ktier/ktier/internal/storeerr"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/internal/login"
 )
@@ -51,7 +50,7 @@ func (r Refusal) ErrAs(kind error) error {
 		name = http.StatusText(r.Status)
 	}
 	if slices.Contains(noBucketCodes, r.Code) {
-		kind = fmt.Errorf("%w: %w", kind, storeerr.ErrNoBucket)
+		kind = fmt.Errorf("%w: %w", kind, remotereader.ErrNoBucket)
 	}
 	return fmt.Errorf("%w: HTTP %d %s", kind, r.Status, name)
 }

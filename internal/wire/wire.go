@@ -1,10 +1,10 @@
-// Package logdata holds what recordbatch and remotereader share without
-// importing each other, and limits that a later release may raise.
-package logdata
+// Package wire has the errors and the limits that apply to all stored bytes. The
+// packages below it read and write Kafka's encodings.
+package wire
 
 import "errors"
 
-// Both public packages export these two, so that one test matches either's.
+// Packages recordbatch and remotereader both export these, without importing each other.
 var (
 	ErrCorrupt     = errors.New("corrupt")
 	ErrUnsupported = errors.New("unsupported")

@@ -1,4 +1,4 @@
-package recordbatch
+package logformat
 
 import (
 	"bytes"
@@ -9,6 +9,8 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/s2"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/wire"
 )
 
 var (
@@ -64,7 +66,7 @@ func (d *Decoder) decompress(dst *Slab, codec kgo.CompressionCodecType, src []by
 	switch {
 	case errors.Is(err, errTooLarge) || max(size, len(out.buf)) > limit:
 		return nil, unsupportedf("%s: output is past the limit of %d bytes: %w", name, limit, kgo.ErrMaxDecompress)
-	case errors.Is(err, ErrUnsupported):
+	case errors.Is(err, wire.ErrUnsupported):
 		return nil, err
 	case err != nil:
 		// Not wrapped: a codec's io.ErrUnexpectedEOF must not pass for a short read.

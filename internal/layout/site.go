@@ -1,6 +1,6 @@
-// Package site lets ktier's own code learn where one of its layouts was pointed,
-// which their public interface does not say.
-package site
+// Package layout has the names of ktier's layouts, and the settings that point one at
+// a bucket. The packages below it hold the code that the layouts share.
+package layout
 
 import "github.com/ktier/ktier/remotereader"
 
@@ -11,6 +11,9 @@ const (
 	Pinterest  = "pinterest"
 )
 
+// Names has the commonest layout first.
+var Names = []string{Aiven, KafkaLocal, Pinterest}
+
 // A Site is a layout under a key prefix.
 type Site struct {
 	Store          remotereader.Store
@@ -18,7 +21,8 @@ type Site struct {
 	EntropyBits    int
 }
 
-// A Mark is for a layout to embed. It adds nothing to the layout's API.
+// A Mark is embedded by each layout, so that a search for a misplaced topic can start
+// from its Site. It adds nothing to the layout's API.
 type Mark struct{ marked Site }
 
 // Mark returns the mark of s.
@@ -26,8 +30,8 @@ func (s Site) Mark() Mark { return Mark{s} }
 
 func (m Mark) site() Site { return m.marked }
 
-// Of returns the site of a reader that has a Mark.
-func Of(reader remotereader.RemoteStorageReader) (s Site, ok bool) {
+// SiteOf returns the site of a reader that has a Mark.
+func SiteOf(reader remotereader.RemoteStorageReader) (s Site, ok bool) {
 	marked, ok := reader.(interface{ site() Site })
 	if ok {
 		s = marked.site()

@@ -1,4 +1,4 @@
-package recordbatch
+package logformat
 
 import (
 	"bytes"
@@ -9,8 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/testing/batchtest"
+	"github.com/ktier/ktier/internal/wire"
 )
 
 func TestAFullSlabTellsTheExactSize(t *testing.T) {
@@ -19,18 +19,18 @@ func TestAFullSlabTellsTheExactSize(t *testing.T) {
 		for _, s := range streams(t, plain) {
 			for _, d := range []Decoder{{}, {Decompressor: kgo.DefaultDecompressor()}} {
 				slab := Slab{Limit: limit}
-				_, err := d.decompress(&slab, s.codec, s.bytes, logdata.MaxDecompressedSize)
+				_, err := d.decompress(&slab, s.codec, s.bytes, wire.MaxDecompressedSize)
 				if full, ok := errors.AsType[*SlabFullError](err); !ok || full.DecompressedBytes != size || slab.Size() > limit+1 {
 					t.Errorf("%s: got %v in a slab of %d bytes", s.name, err, slab.Size())
 				}
 				slab = Slab{Limit: size}
 				slab.Reserve(0, size)
-				if got, err := d.decompress(&slab, s.codec, s.bytes, logdata.MaxDecompressedSize); err != nil || !bytes.Equal(got, plain) {
+				if got, err := d.decompress(&slab, s.codec, s.bytes, wire.MaxDecompressedSize); err != nil || !bytes.Equal(got, plain) {
 					t.Errorf("%s: with that room, got %d bytes and %v", s.name, len(got), err)
 				}
 			}
-			_, err := (&Decoder{Decompressor: Codecs{Limit: size - 1}}).decompress(&Slab{Limit: limit}, s.codec, s.bytes, logdata.MaxDecompressedSize)
-			if !errors.Is(err, ErrUnsupported) || !errors.Is(err, kgo.ErrMaxDecompress) {
+			_, err := (&Decoder{Decompressor: Codecs{Limit: size - 1}}).decompress(&Slab{Limit: limit}, s.codec, s.bytes, wire.MaxDecompressedSize)
+			if !errors.Is(err, wire.ErrUnsupported) || !errors.Is(err, kgo.ErrMaxDecompress) {
 				t.Errorf("%s: past the limit of the codecs, got %v", s.name, err)
 			}
 		}

@@ -1,4 +1,4 @@
-package recordbatch
+package logformat
 
 import (
 	"bytes"
@@ -14,8 +14,8 @@ import (
 	"github.com/pierrec/lz4/v4"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/logdata"
 	"github.com/ktier/ktier/internal/testing/batchtest"
+	"github.com/ktier/ktier/internal/wire"
 )
 
 type stream struct {
@@ -79,15 +79,15 @@ func TestDecompressUpToTheLimit(t *testing.T) {
 			}
 			for _, limit := range []int{5000, size - 1} {
 				var slab Slab
-				if _, err := d.decompress(&slab, s.codec, s.bytes, limit); !errors.Is(err, ErrUnsupported) {
+				if _, err := d.decompress(&slab, s.codec, s.bytes, limit); !errors.Is(err, wire.ErrUnsupported) {
 					t.Errorf("%s, limit %d: got %v", s.name, limit, err)
 				}
 				if slab.Size() > 2*int64(limit) {
 					t.Errorf("%s, limit %d: grew to %d bytes", s.name, limit, slab.Size())
 				}
 			}
-			_, err := d.decompress(new(Slab), s.codec, s.bytes[:len(s.bytes)-1], logdata.MaxDecompressedSize)
-			if !errors.Is(err, ErrCorrupt) || errors.Is(err, io.ErrUnexpectedEOF) {
+			_, err := d.decompress(new(Slab), s.codec, s.bytes[:len(s.bytes)-1], wire.MaxDecompressedSize)
+			if !errors.Is(err, wire.ErrCorrupt) || errors.Is(err, io.ErrUnexpectedEOF) {
 				t.Errorf("%s, cut short: got %v", s.name, err)
 			}
 		}

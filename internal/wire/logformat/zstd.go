@@ -1,4 +1,4 @@
-package recordbatch
+package logformat
 
 import (
 	"bytes"
@@ -8,7 +8,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
 )
 
 // A decoder with a concurrency of one starts no goroutine, so the pool may drop it
@@ -17,7 +17,7 @@ var zstdDecoders = sync.Pool{New: func() any {
 	d, err := zstd.NewReader(nil,
 		zstd.WithDecoderConcurrency(1),
 		zstd.WithDecodeAllCapLimit(true),
-		zstd.WithDecoderMaxWindow(logdata.MaxDecompressedSize))
+		zstd.WithDecoderMaxWindow(wire.MaxDecompressedSize))
 	if err != nil {
 		panic(err) // the options are constant
 	}

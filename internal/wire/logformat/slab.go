@@ -1,4 +1,4 @@
-package recordbatch
+package logformat
 
 import (
 	"fmt"
@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
 )
 
 // A Slab owns the memory of decoded records: their structs, their headers and
@@ -57,10 +57,10 @@ func (s *Slab) spare() int64 {
 // run of Decode calls allocates little. It is a hint, and either number may be
 // wrong; but it allocates, so bound a count that comes from an unverified header.
 func (s *Slab) Reserve(records, decompressedBytes int) {
-	records = min(max(records, 0), logdata.MaxRecords)
+	records = min(max(records, 0), wire.MaxRecords)
 	s.Records = slices.Grow(s.Records, records)
 	s.records.room(records, records+records/8)
-	decompressedBytes = min(decompressedBytes, logdata.MaxDecompressedSize)
+	decompressedBytes = min(decompressedBytes, wire.MaxDecompressedSize)
 	s.bytes.room(decompressedBytes, decompressedBytes+decompressedBytes/8)
 }
 

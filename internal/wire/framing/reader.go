@@ -1,11 +1,10 @@
-// Package logreader reads a segment one batch at a time, for those that look at
-// batches and need none of the pipeline.
-package logreader
+package framing
 
 import (
 	"context"
 	"fmt"
 
+	"github.com/ktier/ktier/internal/wire"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -15,17 +14,24 @@ type Reader struct {
 	segment     remotereader.SegmentReader
 	size, piece int64
 	pos         int64
-	ahead       []byte // the log from pos on
+	buf         []byte
+	ahead       []byte // the part of buf that holds the log from pos on
 }
 
-// Open returns a Reader that downloads piece bytes at a time. It begins with the
+// NewReader returns a Reader of a log of size bytes. It begins with the batch at pos,
+// and downloads at least piece bytes at a time.
+func NewReader(segment remotereader.SegmentReader, size, pos, piece int64) *Reader {
+	return &Reader{segment: segment, size: size, pos: pos, piece: piece}
+}
+
+// Open opens a segment and returns a Reader of it. That begins with the
 // last batch that the offset index places before offset, or else with the first.
 func Open(ctx context.Context, reader remotereader.RemoteStorageReader, s remotereader.Segment, offset, piece int64) (*Reader, error) {
 	opened, err := reader.Open(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	r := &Reader{segment: opened, size: s.Size, piece: piece}
+	r := NewReader(opened, s.Size, 0, piece)
 	if offset <= s.StartOffset {
 		return r, nil
 	}
@@ -44,26 +50,31 @@ func (r *Reader) More() bool { return r.pos < r.size }
 // Position returns where the next batch begins.
 func (r *Reader) Position() int64 { return r.pos }
 
-// Wrap says that err concerns the batch at a position.
-func (r *Reader) Wrap(pos int64, err error) error {
-	return fmt.Errorf("%s: batch at position %d: %w", r.segment.Name(), pos, err)
+// BadBatch says that the batch at a position of a log is damaged, and why.
+func BadBatch(segment remotereader.SegmentReader, pos int64, cause error) error {
+	if !wire.IsDamage(cause) {
+		cause = fmt.Errorf("%w: %w", cause, wire.ErrCorrupt)
+	}
+	return fmt.Errorf("%s: batch at position %d: %w", segment.Name(), pos, cause)
 }
 
-// Next returns the next batch, without checking its CRC.
+// Next returns the next batch, without checking its CRC. Its bytes are valid until the
+// next call.
 func (r *Reader) Next(ctx context.Context) (h recordbatch.Header, batch []byte, err error) {
 	if err := r.fill(ctx, min(recordbatch.HeaderSize, r.size-r.pos)); err != nil {
 		return h, nil, err
 	}
 	if h, err = recordbatch.ParseHeader(r.ahead); err != nil {
-		return h, nil, fmt.Errorf("%w: %w", remotereader.ErrCorrupt, err)
+		return h, nil, BadBatch(r.segment, r.pos, err)
 	}
 	if int64(h.Size) > r.size-r.pos {
-		return h, nil, fmt.Errorf("its %d bytes run past the end of the log: %w", h.Size, recordbatch.ErrCorrupt)
+		return h, nil, BadBatch(r.segment, r.pos, fmt.Errorf("its %d bytes run past the log's end at %d", h.Size, r.size))
 	}
 	if err := r.fill(ctx, int64(h.Size)); err != nil {
 		return h, nil, err
 	}
-	batch, r.ahead, r.pos = r.ahead[:h.Size], r.ahead[h.Size:], r.pos+int64(h.Size)
+	batch, r.ahead = Cut(r.ahead)
+	r.pos += int64(h.Size)
 	return h, batch, nil
 }
 
@@ -73,7 +84,11 @@ func (r *Reader) fill(ctx context.Context, n int64) error {
 	if have >= n {
 		return nil
 	}
-	end := min((r.pos+max(n, have+r.piece)+chunk-1)/chunk*chunk, r.size)
-	r.ahead = append(make([]byte, 0, end-r.pos), r.ahead...)[:end-r.pos]
+	end := min((r.pos+max(n, r.piece)+chunk-1)/chunk*chunk, r.size)
+	if int64(len(r.buf)) < end-r.pos {
+		r.buf = make([]byte, end-r.pos)
+	}
+	copy(r.buf, r.ahead)
+	r.ahead = r.buf[:end-r.pos]
 	return r.segment.ReadLog(ctx, r.ahead[have:], r.pos+have)
 }

@@ -1,4 +1,4 @@
-package layouts
+package aiven
 
 import (
 	"context"
@@ -11,7 +11,6 @@ import (
 
 	"github.com/ktier/ktier/internal/layout/listing"
 	"github.com/ktier/ktier/internal/layout/objectname"
-	"github.com/ktier/ktier/internal/site"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -22,19 +21,19 @@ const (
 	tableFolders = 32
 )
 
-// FindIcebergManifest returns the key of a segment that Aiven's plugin stored for
-// the topic in its Iceberg format, or "" if it finds none. That format writes
-// nothing to a partition's folder. Its manifests are at
-// {table}/metadata/{segment ID}.puffin, and only the catalog knows where the table
-// is, so this looks for a folder with the topic's name, under the key prefix and
-// under the bucket's root.
-func FindIcebergManifest(ctx context.Context, s site.Site, topic string) (string, error) {
-	if s.Layout != site.Aiven {
-		return "", nil
-	}
-	bucket := remotereader.NewBucket(s.Store, remotereader.RetryPolicy{})
-	base, _ := path.Split(s.Prefix)
-	level := distinct([]string{base, ""})
+// FindUnlisted looks for a segment that the plugin stored for the topic in its Iceberg
+// format, which writes nothing to a partition's folder.
+func (r *Reader) FindUnlisted(ctx context.Context, topic string) (format, key string, err error) {
+	key, err = findIcebergManifest(ctx, r.bucket, r.prefix, topic)
+	return "the plugin's Iceberg format", key, err
+}
+
+// findIcebergManifest returns a key of the form {table}/metadata/{segment ID}.puffin,
+// or "". Only the catalog knows where the table is, so this looks for a folder with
+// the topic's name, under the key prefix and under the bucket's root.
+func findIcebergManifest(ctx context.Context, bucket *remotereader.Bucket, prefix, topic string) (string, error) {
+	base, _ := path.Split(prefix)
+	level := slices.Compact([]string{base, ""})
 	for depth := 0; depth < tableDepth && len(level) > 0; depth++ {
 		folders, err := subfolders(ctx, bucket, level)
 		if err != nil {

@@ -1,4 +1,4 @@
-package recordbatch
+package logformat
 
 // The readers here take a position and return the next one, which is negative
 // after a failure. They fail on a negative position, so a run of reads needs one

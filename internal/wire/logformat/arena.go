@@ -1,4 +1,4 @@
-package recordbatch
+package logformat
 
 import (
 	"math"

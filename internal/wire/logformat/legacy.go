@@ -1,4 +1,4 @@
-package recordbatch
+package logformat
 
 import (
 	"fmt"
@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/logdata"
+	"github.com/ktier/ktier/internal/wire"
 )
 
 // decodeLegacy decodes a verified message of magic 0 or 1.
@@ -26,7 +26,7 @@ func (d *Decoder) decodeLegacy(dst *Slab, h *Header, message []byte, from, until
 		return nil
 	}
 
-	set, err := d.decompress(dst, h.codec(), value, logdata.MaxDecompressedSize)
+	set, err := d.decompress(dst, h.codec(), value, wire.MaxDecompressedSize)
 	if err != nil {
 		return err
 	}
@@ -78,8 +78,8 @@ func innerBase(wrapper *Header, set []byte) (base int64, count int, err error) {
 			return 0, 0, corruptf("inner message %d is itself compressed", count)
 		case h.BaseOffset <= last:
 			return 0, 0, corruptf("inner offset %d follows %d", h.BaseOffset, last)
-		case count > logdata.MaxRecords:
-			return 0, 0, unsupportedf("inner messages are past the limit of %d", logdata.MaxRecords)
+		case count > wire.MaxRecords:
+			return 0, 0, unsupportedf("inner messages are past the limit of %d", wire.MaxRecords)
 		}
 		last, set = h.BaseOffset, set[h.Size:]
 	}
