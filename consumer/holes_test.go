@@ -18,6 +18,8 @@ import (
 	"github.com/ktier/ktier/internal/testing/memstore"
 	"github.com/ktier/ktier/internal/testing/polltest"
 	"github.com/ktier/ktier/internal/testing/upload"
+	"github.com/ktier/ktier/internal/tier"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -122,7 +124,10 @@ func TestAnUnreadableSegmentWithNoBroker(t *testing.T) {
 			w.Errorf("the plan leaves offsets out: %+v", plan)
 		}
 
-		verdict, err := survey.Topic{Name: worldTopic, Reader: w.reader()}.Scan(w.Context())
+		bucket, err := tier.New(w.Context(), tier.Config{Config: pipeline.Config{Reader: w.reader(), Memory: 64 << 20}})
+		w.must(err)
+		defer bucket.Close()
+		verdict, err := survey.Topic{Name: worldTopic, Tier: bucket}.Scan(w.Context())
 		if w.must(err); verdict.OK || verdict.Segments < 2 ||
 			slices.ContainsFunc(verdict.Faults, func(f survey.Finding) bool { return f.Offset != harmed.StartOffset }) {
 			w.Errorf("verify gave %+v", verdict)

@@ -195,3 +195,18 @@ func TestPlanRefusals(t *testing.T) {
 		w.wantNoTieredBytes()
 	})
 }
+
+// To ask for a location is to fetch a tiered offset, which a broker may answer with records.
+func TestAPlanAsksForNoLocation(t *testing.T) {
+	for _, mode := range []embedded.KIP1248Mode{embedded.KIP1248On, embedded.KIP1248RecordsAnyway} {
+		inWorld(t, embedded.Options{KIP1248: mode}, 1, func(w *world) {
+			w.fill(3)
+			w.ResetStats()
+			w.planTopic(2)
+			if s := w.Stats(); s.Locations > 0 || s.RemoteFetches > 0 {
+				t.Errorf("mode %d: %d locations and %d remote fetches", mode, s.Locations, s.RemoteFetches)
+			}
+			w.wantNoTieredBytes()
+		})
+	}
+}

@@ -259,6 +259,41 @@ func TestInspectFindsDamage(t *testing.T) {
 	}
 }
 
+// A CRC notices none of this damage.
+func TestVerifyRefusesWhatConsumeRefuses(t *testing.T) {
+	t.Parallel()
+	resealed := func(edit func(batch []byte)) func([]byte) {
+		return func(log []byte) {
+			batch := log[:12+bin.BigEndian.Uint32(log[8:])]
+			edit(batch)
+			bin.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], crc32.MakeTable(crc32.Castagnoli)))
+		}
+	}
+	for name, c := range map[string]struct {
+		damage func(log []byte)
+		kind   string
+	}{
+		"leader epoch":  {func(log []byte) { log[14] ^= 1 }, "corrupt"},
+		"record length": {resealed(func(batch []byte) { batch[61] ^= 2 }), "corrupt"},
+		"false codec":   {resealed(func(batch []byte) { batch[22] |= 1 }), "corrupt"},
+		"unknown codec": {resealed(func(batch []byte) { batch[22] |= 7 }), "unreadable"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, embedded.Options{}, 1, 3)
+			key := w.topic.Partition(0).Segments()[1].Keys[0]
+			log, _ := w.Store().Get(key)
+			log = bytes.Clone(log)
+			c.damage(log)
+			w.Store().Put(key, log)
+			w.noBroker().run(t).want(1, "offset 100")
+			verdict := reportOf[survey.Verdict](w.noBroker().as("verify").run(t).want(1, "events-0 at offset 100", key))
+			if len(verdict.Faults) != 1 || verdict.Faults[0].Kind != c.kind {
+				t.Errorf("found %+v, want one fault that is %s", verdict.Faults, c.kind)
+			}
+		})
+	}
+}
+
 func TestVerifyFailsIfItScansNothing(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, embedded.Options{}, 1, 2)

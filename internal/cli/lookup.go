@@ -1,23 +1,21 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"net"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -27,6 +25,9 @@ const (
 
 	// metadataAge keeps kgo's cache from naming a leader that has been replaced.
 	metadataAge = 100 * time.Millisecond
+
+	// surveyMemory is the budget of verify.
+	surveyMemory = 64 << 20
 )
 
 // A wanted is partitions of one topic.
@@ -48,88 +49,57 @@ type found struct {
 // that does not exist, and brokers that are all unreachable or that refuse us. If only
 // some leaders are unreachable, it waits for the cluster to replace them.
 func (s *source) lookUp(ctx context.Context, w wanted) (found, error) {
-	if s.noBroker {
-		return s.lookInBucket(ctx, w)
-	}
-	cl, err := kgo.NewClient(append(slices.Clone(s.connection),
+	t, closeTier, err := s.openTier(ctx, w,
 		kgo.DialTimeout(brokerPatience), kgo.RequestTimeoutOverhead(brokerPatience), kgo.RetryTimeout(brokerPatience), kgo.RequestRetries(2),
-		kgo.MetadataMinAge(metadataAge))...)
+		kgo.MetadataMinAge(metadataAge))
 	if err != nil {
 		return found{}, err
 	}
-	defer cl.Close()
-	if err := cl.Ping(ctx); err != nil {
-		return found{}, fmt.Errorf("connecting to %s: %w", strings.Join(s.brokers, ", "), err)
+	defer closeTier()
+	if err := t.Ping(ctx); err != nil {
+		return found{}, err
 	}
-	admin, cluster := kadm.NewClient(cl), leader.New(cl)
-	defer cluster.Close()
-
-	var topics kadm.TopicDetails
-	err = cluster.AwaitLeader(ctx, func() (err error) { // this can go to the dead broker too
-		topics, err = admin.ListTopicsWithInternal(ctx, w.topic)
-		return err
-	})
-	switch err = cmp.Or(err, topics[w.topic].Err); {
+	topic := t.AwaitTopic(ctx, w.topic)
+	switch err := topic.Err; {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
 		return found{}, fmt.Errorf("the cluster has no topic %q", w.topic)
+	case errors.Is(err, locate.ErrBucket):
+		return found{}, err
 	case err != nil:
 		return found{}, fmt.Errorf("topic %q: %w", w.topic, err)
 	}
 	var f found
-	if f.partitions, err = w.among(slices.Sorted(maps.Keys(topics[w.topic].Partitions))); err != nil {
+	if f.partitions, err = w.among(topic.Partitions); err != nil {
 		return f, err
 	}
-
-	var failure error
-	var warning sync.Once
-	err = cluster.AwaitLeader(ctx, func() error {
-		if failure != nil {
-			warning.Do(func() {
-				s.log.printf("warning: waiting up to %v for a new leader: %v", leader.ElectionPatience, failure)
-			})
-		}
-		f.end, failure = listEnds(ctx, admin, w.topic, f.partitions)
-		return failure
+	f.end, err = t.HighestEnd(ctx, w.topic, f.partitions, func(failure error) {
+		s.log.printf("warning: waiting up to %v for a new leader: %v", leader.ElectionPatience, failure)
 	})
 	return f, err
 }
 
-// listEnds returns the highest end, from the leaders at their advertised addresses. It fails only
-// if one cannot be reached. Whatever reads the partitions explains other faults better.
-func listEnds(ctx context.Context, admin *kadm.Client, topic string, partitions []int32) (highest int64, err error) {
-	ends, err := admin.ListEndOffsets(ctx, topic)
-	for _, partition := range partitions {
-		end, ok := ends.Lookup(topic, partition)
-		if _, unreachable := errors.AsType[net.Error](firstShardError(err)); !ok && unreachable {
-			return 0, fmt.Errorf("connecting to the leader of %s-%d: %w", topic, partition, firstShardError(err))
-		}
-		highest = max(highest, end.Offset)
+// openTier returns a Tier for looking at a topic. It neither falls back nor asks for
+// KIP-1248 locations, since either could make a broker read the tier.
+func (s *source) openTier(ctx context.Context, w wanted, opts ...kgo.Opt) (t *tier.Tier, closeTier func(), err error) {
+	config := tier.Config{
+		Config:   pipeline.Config{Reader: s.reader, Memory: surveyMemory, Reuse: true},
+		Fallback: fallback.Off(), NoKIP1248: true,
 	}
-	return highest, ctx.Err()
-}
-
-func firstShardError(err error) error {
-	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
-		return shards.Errs[0].Err
-	}
-	return err
-}
-
-func (s *source) lookInBucket(ctx context.Context, w wanted) (found, error) {
-	config := locate.Config{Reader: s.reader}
 	if w.id != (remotereader.UUID{}) {
 		config.TopicIDs = map[string]remotereader.UUID{w.topic: w.id}
 	}
-	finder, err := locate.New(config)
-	if err != nil {
-		return found{}, err
+	closeBrokers := func() {}
+	if !s.noBroker {
+		if config.Brokers, err = kgo.NewClient(slices.Concat(s.connection, opts)...); err != nil {
+			return nil, nil, err
+		}
+		closeBrokers = config.Brokers.Close
 	}
-	stored, err := finder.StoredTopic(ctx, w.topic)
-	if err != nil {
-		return found{}, err
+	if t, err = tier.New(ctx, config); err != nil {
+		closeBrokers()
+		return nil, nil, err
 	}
-	partitions, err := w.among(stored.Partitions)
-	return found{partitions, -1}, err
+	return t, func() { t.Close(); closeBrokers() }, nil
 }
 
 func (w wanted) among(all []int32) ([]int32, error) {

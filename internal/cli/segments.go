@@ -11,10 +11,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/survey"
-	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -56,43 +55,28 @@ transforms and states. Dead branches, and other topics of the same name, are mar
 
 // inspected returns the topic that the flags name. The caller calls done.
 func (s *source) inspected(ctx context.Context) (t survey.Topic, done func(), err error) {
-	t = survey.Topic{Name: s.topic, ID: s.topicID, Partitions: s.partitions, Reader: s.reader}
-	if s.noBroker {
-		return t, func() {}, s.requireStored(ctx)
-	}
+	t = survey.Topic{Name: s.topic, ID: s.topicID, Partitions: s.partitions}
 	found, err := s.lookUp(ctx, s.wanted())
-	if err != nil {
-		return t, nil, err
-	}
-	client, err := kgo.NewClient(s.connection...)
-	if err != nil {
-		return t, nil, err
-	}
-	t.Partitions, t.Cluster = found.partitions, leader.New(client)
-	return t, func() { t.Cluster.Close(); client.Close() }, nil
-}
-
-// requireStored is lookUp, except that a name may have several topic IDs.
-func (s *source) requireStored(ctx context.Context) error {
-	stored, err := s.reader.ListTopic(ctx, s.topic)
-	switch {
-	case err != nil:
-		return err
-	case len(stored) > 1 && s.topicID == (remotereader.UUID{}):
+	switch stored := storedUnderName(err); {
+	case err == nil && !s.noBroker: // other topics of the name can have more partitions
+		t.Partitions = found.partitions
+	case len(stored) > 1 && s.topicID == (remotereader.UUID{}): // a report covers them all
 		var all []int32
 		for _, topic := range stored {
 			all = append(all, topic.Partitions...)
 		}
 		slices.Sort(all)
 		_, err = s.wanted().among(slices.Compact(all))
-		return err
-	case len(stored) == 0:
+	case errors.Is(err, locate.ErrNoTopic):
 		if fix := survey.FindMisplaced(ctx, s.reader, s.topic); fix != "" {
-			return errors.New(fix)
+			err = errors.New(fix)
 		}
 	}
-	_, err = s.lookUp(ctx, s.wanted())
-	return err
+	if err != nil {
+		return t, nil, err
+	}
+	t.Tier, done, err = s.openTier(ctx, s.wanted())
+	return t, done, err
 }
 
 func writeSegments(w io.Writer, inventory survey.Inventory) {

@@ -23,7 +23,7 @@ func verifyCommand() *cobra.Command {
 		Short: "Compare samples of the bucket with the brokers, or scan the bucket for damage",
 		Long: `Read samples of a topic's tier from the bucket and from the brokers, and compare
 every field of every record. With --no-broker, read all of the topic in the bucket
-instead, looking for CRC errors, holes and orphans.
+instead, and report the damage that consume would refuse, holes and orphans.
 
 The exit status is 1 if there is a difference, damage or a hole, and the error
 names the first. Orphans are listed, and harm no reader.`,

@@ -124,36 +124,37 @@ func (s *partitionCheck) walkInTurn(ctx context.Context) error {
 // it takes the first few one by one, and the rest in strides.
 func (s *partitionCheck) walk(ctx context.Context) error {
 	steps, stride := s.share(describedSegments, 2, 128), int64(0)
-	for s.TierEnd < s.Until {
-		loc, err := s.log.Locate(ctx, s.TierEnd)
-		_, isHole := locate.ResumeAt(err)
-		switch {
-		case errors.Is(err, locate.ErrNotTiered):
-			if errors.Is(err, locate.ErrOtherLog) {
-				s.explainHole(err)
+	for walk := s.log.Walk(s.TierEnd, s.Until); ; s.TierEnd = walk.Until {
+		switch stepped := walk.Next(ctx); {
+		case walk.Gap != nil:
+			s.explainHole(walk.Gap)
+			s.addHole(walk.From, walk.Until)
+			continue
+		case stepped:
+		case walk.Err == nil || errors.Is(walk.Err, locate.ErrNotTiered):
+			if errors.Is(walk.Err, locate.ErrOtherLog) {
+				s.explainHole(walk.Err)
 			}
 			return nil
-		case isHole || err != nil && tier.ReasonFor(err) == fallback.Unlocated:
-			s.explainHole(err)
-			s.addHole(s.TierEnd, s.holeEnd(ctx, err))
-			s.TierEnd = s.Holes[len(s.Holes)-1].Until
+		case tier.ReasonFor(walk.Err) == fallback.Unlocated:
+			s.explainHole(walk.Err)
+			walk.Until = s.holeEnd(ctx)
+			s.addHole(walk.From, walk.Until)
 			continue
-		case err != nil:
-			return err
+		default:
+			return walk.Err
 		}
-		m := mark{loc.Segment, s.TierEnd, min(loc.Until, s.Until)}
-		if s.Locator = loc.Origin.Locator; s.Locator == locate.ByListing && len(s.marks) >= steps {
+		if s.Locator = walk.Location.Origin.Locator; s.Locator == locate.ByListing && len(s.marks) >= steps {
 			if stride == 0 {
-				stride = (s.Until - m.from) / int64(min(steps, 16))
+				stride = (s.Until - walk.From) / int64(min(steps, 16))
 			}
 			// One short, so that the newest segment, with the newest key, is never skipped.
-			if next := s.skip(ctx, m.until, min(m.from+stride, s.Until)) - 1; next > m.until {
-				m.until, s.Estimated = next, true
+			if next := s.skip(ctx, walk.Until, min(walk.From+stride, s.Until)) - 1; next > walk.Until {
+				walk.Until, s.Estimated = next, true
 			}
 		}
-		s.marks, s.TierEnd = append(s.marks, m), m.until
+		s.marks = append(s.marks, mark{walk.Location.Segment, walk.From, walk.Until})
 	}
-	return nil
 }
 
 // skip returns an offset, up to next, that does not pass the end of the tier.
@@ -183,11 +184,8 @@ func (s *partitionCheck) explainHole(err error) {
 	s.add(p)
 }
 
-// holeEnd returns where the hole at TierEnd may end.
-func (s *partitionCheck) holeEnd(ctx context.Context, err error) int64 {
-	if until, ok := locate.ResumeAt(err); ok {
-		return min(until, s.Until)
-	}
+// holeEnd returns where the offsets from TierEnd on, which no locator could place, may end.
+func (s *partitionCheck) holeEnd(ctx context.Context) int64 {
 	v, end := s.log.View(), s.Until
 	if v.LocalStart > s.TierEnd {
 		end = min(end, v.LocalStart)

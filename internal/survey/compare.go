@@ -12,10 +12,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktier/ktier/internal/franz/rawfetch"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/internal/tier/pipeline"
-	"github.com/ktier/ktier/internal/wire/framing"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -41,43 +41,35 @@ type comparison struct {
 	Topic
 	Sampling
 	verdict Verdict
-	engine  *pipeline.Engine
 	left    atomic.Int64 // of BrokerBytes
 }
 
 // Compare reads samples of the tier from the bucket and from the leaders, and
 // stops at the first difference.
 func (t Topic) Compare(ctx context.Context, sampling Sampling) (Verdict, error) {
-	finder, err := locate.New(locate.Config{Cluster: t.Cluster, Reader: t.Reader, NoKIP1248: true})
-	if err != nil {
-		return Verdict{}, err
-	}
-	c := &comparison{
-		Topic: t, Sampling: sampling, verdict: Verdict{Faults: []Finding{}, Orphans: []Finding{}, Notes: []string{}},
-		engine: pipeline.New(pipeline.Config{Reader: t.Reader, Memory: 64 << 20}),
-	}
+	c := &comparison{Topic: t, Sampling: sampling, verdict: Verdict{Faults: []Finding{}, Orphans: []Finding{}, Notes: []string{}}}
 	c.left.Store(sampling.BrokerBytes)
-	var locators []locate.Source
+	var logs []tier.Log
 	group, groupCtx := errgroup.WithContext(ctx)
 	for _, index := range t.Partitions {
-		locator := locate.Source{Partition: finder.Track(leader.Key{Topic: t.Name, Partition: index}), Committed: sampling.Committed}
-		defer locator.Close()
-		locators = append(locators, locator)
+		log := tier.Log{Partition: t.Tier.Track(leader.Key{Topic: t.Name, Partition: index}), Committed: sampling.Committed}
+		defer log.Close()
+		logs = append(logs, log)
 		group.Go(func() error {
-			v, err := locator.AwaitView(groupCtx)
+			v, err := log.FirstView(groupCtx)
 			if err != nil {
 				return fmt.Errorf("asking the leader of %s-%d: %w", t.Name, index, err)
 			}
 			// Done together, these share one reading of the metadata topic. A
 			// failure is met again below.
-			_, _ = locator.Locate(groupCtx, v.LogStart)
+			_, _ = log.Locate(groupCtx, v.LogStart)
 			return nil
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return Verdict{}, err
 	}
-	if err := c.run(ctx, locators); err != nil {
+	if err := c.run(ctx, logs); err != nil {
 		return Verdict{}, err
 	}
 	c.verdict.BrokerBytes = sampling.BrokerBytes - c.left.Load()
@@ -85,17 +77,17 @@ func (t Topic) Compare(ctx context.Context, sampling Sampling) (Verdict, error) 
 	return c.verdict, nil
 }
 
-func (c *comparison) run(ctx context.Context, locators []locate.Source) error {
-	each, skipped := int64(max(c.Samples/len(locators), 1)), 0
-	for n, locator := range locators {
-		v := locator.View()
+func (c *comparison) run(ctx context.Context, logs []tier.Log) error {
+	each, skipped := int64(max(c.Samples/len(logs), 1)), 0
+	for n, log := range logs {
+		v := log.View()
 		next, end := max(v.LogStart, v.BrokerStart), v.End(c.Committed)
 		if v.LocalStart > next {
 			end = min(end, v.LocalStart) // all below it is sure to be tiered
 		}
 		for i, start := int64(0), next; i < each; i++ {
 			from := max(next, start+(end-start)/each*i)
-			until, err := c.sample(ctx, locator, from, c.left.Load()/(int64(len(locators)-n)*each-i))
+			until, err := c.sample(ctx, log, from, c.left.Load()/(int64(len(logs)-n)*each-i))
 			kind := faultKind(err)
 			switch {
 			case errors.Is(err, locate.ErrNotTiered) && kind == "":
@@ -103,7 +95,7 @@ func (c *comparison) run(ctx context.Context, locators []locate.Source) error {
 			case errors.Is(err, errOverCap):
 				skipped++
 			case kind != "":
-				c.fault(v, kind, from, err.Error())
+				c.fault(v, kind, from, faultDetail(err))
 			case err != nil:
 				return fmt.Errorf("%s at offset %d: %w", v.Partition, from, err)
 			}
@@ -124,24 +116,24 @@ func (c *comparison) fault(v *leader.View, kind string, offset int64, detail str
 
 // sample compares what one fetch of about share bytes returns, and says where that
 // ended. A consuming client would not do: it fetches ahead of its polls.
-func (c *comparison) sample(ctx context.Context, locator locate.Source, from, share int64) (until int64, err error) {
-	loc, err := locator.Locate(ctx, from)
+func (c *comparison) sample(ctx context.Context, log tier.Log, from, share int64) (until int64, err error) {
+	loc, err := log.Locate(ctx, from)
 	if err != nil {
 		return 0, err
 	}
 	// A broker sends the first batch whole, whatever the limit.
-	first, err := c.firstBatch(ctx, loc)
+	first, err := c.Tier.FirstBatch(ctx, loc)
 	switch {
 	case err != nil:
 		return 0, err
-	case first.Size == 0 || first.BaseOffset >= loc.Until: // compaction left nothing here
+	case first.Size == 0: // compaction left nothing here
 		return loc.Until, nil
 	case int64(first.Size) > c.left.Load():
 		return 0, errOverCap
 	}
-	v := locator.View()
+	v := log.View()
 	limit := max(min(share, largestSample), int64(first.Size))
-	reply, err := c.Cluster.Fetch(ctx, v, leader.Fetch{Offset: from, MaxBytes: int32(min(limit, math.MaxInt32)), Committed: c.Committed})
+	reply, err := c.Tier.Fetch(ctx, v, leader.Fetch{Offset: from, MaxBytes: int32(min(limit, math.MaxInt32)), Committed: c.Committed})
 	if err != nil {
 		return 0, fmt.Errorf("fetching from the broker: %w", err)
 	}
@@ -161,7 +153,8 @@ func (c *comparison) sample(ctx context.Context, locator locate.Source, from, sh
 	}
 
 	var got []*kgo.Record
-	err = c.engine.Read(ctx, cappedSource{locator, &c.left}, pipeline.Request{From: from, Until: until, Committed: c.Committed}, func(chunk *pipeline.Chunk) {
+	capped := func(source pipeline.Source) pipeline.Source { return cappedSource{source, &c.left} }
+	err = log.ReadOnce(ctx, from, until, capped, func(chunk *pipeline.Chunk) {
 		got = append(got, chunk.Records...)
 		chunk.Consumed()
 	})
@@ -177,7 +170,7 @@ func (c *comparison) sample(ctx context.Context, locator locate.Source, from, sh
 
 // decodeReply returns the data records of a broker's reply, and the offset after them.
 func (c *comparison) decodeReply(v *leader.View, reply rawfetch.Reply, from int64) (records []*kgo.Record, until int64, err error) {
-	decoder := c.engine.NewFetchDecoder(c.Name, v.Partition.Index, pipeline.Request{From: from, Until: leader.Unbounded, Committed: c.Committed})
+	decoder := c.Tier.NewFetchDecoder(leader.Key{Topic: c.Name, Partition: v.Partition.Index}, pipeline.Request{From: from, Until: leader.Unbounded, Committed: c.Committed})
 	for decoder.Add(reply); decoder.Stored() > 0; {
 		fetched := decoder.Decode(decoder.Plan(largestSample))
 		records, until, err = append(records, fetched.Records...), max(until, fetched.Next), fetched.Err
@@ -185,27 +178,9 @@ func (c *comparison) decodeReply(v *leader.View, reply rawfetch.Reply, from int6
 	return slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Attrs.IsControl() }), until, err
 }
 
-// firstBatch returns the header of the first batch that reaches loc.From, or a zero one.
-func (c *comparison) firstBatch(ctx context.Context, loc locate.Location) (recordbatch.Header, error) {
-	log, err := framing.Open(ctx, c.Reader, loc.Segment, loc.From, 64<<10)
-	if err != nil {
-		return recordbatch.Header{}, err
-	}
-	for log.More() {
-		h, _, err := log.Next(ctx)
-		if err != nil {
-			return h, err
-		}
-		if h.LastOffset >= loc.From {
-			return h, nil
-		}
-	}
-	return recordbatch.Header{}, nil
-}
-
 // A cappedSource counts the pipeline's own fetches against the cap.
 type cappedSource struct {
-	locate.Source
+	pipeline.Source
 	left *atomic.Int64
 }
 
@@ -221,14 +196,14 @@ func (s cappedSource) AbortedAcross(ctx context.Context, offset int64) ([]record
 	if err := s.reserve(); err != nil {
 		return nil, false, err
 	}
-	return s.Partition.AbortedAcross(ctx, offset)
+	return s.Source.AbortedAcross(ctx, offset)
 }
 
 func (s cappedSource) ReadLocal(ctx context.Context, offset int64) ([]byte, error) {
 	if err := s.reserve(); err != nil {
 		return nil, err
 	}
-	batches, err := s.Partition.ReadLocal(ctx, offset)
+	batches, err := s.Source.ReadLocal(ctx, offset)
 	s.left.Add(markerFetch - int64(len(batches)))
 	return batches, err
 }

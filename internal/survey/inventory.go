@@ -1,5 +1,6 @@
-// Package survey looks at a tier for the command: it lists a topic's segments,
-// scans them for damage, and compares samples with what a broker serves.
+// Package survey looks at a tier without consuming it. It checks and weighs a backfill,
+// lists a topic's segments, scans them for damage, and compares samples with what a
+// broker serves. It does all that through package tier, so it sees what a reader would.
 package survey
 
 import (
@@ -11,8 +12,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/leader"
-	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/wire/segmeta"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -20,12 +22,12 @@ const partitionsAtOnce = 8
 
 // A Topic says what to inspect.
 type Topic struct {
-	Name       string
-	ID         remotereader.UUID // with no Cluster, the incarnation that counts; zero for all
-	Partitions []int32           // nil for all, which needs no Cluster
+	// Tier must not ask for KIP-1248 locations.
+	Tier *tier.Tier
 
-	Cluster *leader.Cluster // nil for the bucket alone
-	Reader  remotereader.SegmentLister
+	Name       string
+	ID         remotereader.UUID // with no broker, the incarnation that counts; zero for all
+	Partitions []int32           // with no broker, nil for all
 }
 
 // What a listing can show of a segment's objects.
@@ -61,6 +63,7 @@ type Segment struct {
 	OtherTopic bool `json:"other_topic"`
 
 	described remotereader.Segment
+	lineage   leader.Lineage // of its partition
 	readable  bool
 	fault     error
 }
@@ -82,7 +85,7 @@ func (s *Segment) fill(from remotereader.Segment) {
 type Inventory struct {
 	Segments []Segment `json:"segments"`
 
-	// Holes are where a reader with no broker would stop. There are none with a Cluster.
+	// Holes are where a reader with no broker would stop. There are none with a broker.
 	Holes []Finding `json:"holes"`
 
 	// Notes say what could not be found out.
@@ -91,59 +94,53 @@ type Inventory struct {
 
 // List describes every segment.
 func (t Topic) List(ctx context.Context) (Inventory, error) {
-	stored, err := t.Reader.ListTopic(ctx, t.Name)
+	stored, err := t.Tier.StoredTopics(ctx, t.Name)
 	if err != nil {
 		return Inventory{}, err
 	}
-	shelves := make(map[remotereader.Partition]*shelf)
-	shelve := func(p remotereader.Partition) *shelf {
-		if shelves[p] == nil {
-			shelves[p] = &shelf{partition: p, segments: make(map[name]*Segment)}
+	views, err := t.Tier.LeaderViews(ctx, t.Name, t.Partitions)
+	if err != nil {
+		return Inventory{}, err
+	}
+	partitions := make(map[remotereader.Partition]*partitionSegments)
+	segmentsOf := func(p remotereader.Partition) *partitionSegments {
+		if partitions[p] == nil {
+			partitions[p] = &partitionSegments{partition: p, segments: make(map[name]*Segment)}
 		}
-		return shelves[p]
+		return partitions[p]
 	}
 	for _, topic := range stored {
 		for _, index := range topic.Partitions {
 			if t.Partitions == nil || slices.Contains(t.Partitions, index) {
-				other := t.Cluster != nil || t.ID != (remotereader.UUID{}) && t.ID != topic.ID
-				shelve(remotereader.Partition{Topic: t.Name, TopicID: topic.ID, Index: index}).other = other
+				other := len(views) > 0 || t.ID != (remotereader.UUID{}) && t.ID != topic.ID
+				segmentsOf(remotereader.Partition{Topic: t.Name, TopicID: topic.ID, Index: index}).other = other
 			}
 		}
 	}
-	_, sidecar := t.Reader.(remotereader.Sidecar)
-	if t.Cluster != nil {
-		views, err := t.views(ctx)
-		if err != nil {
-			return Inventory{}, err
+	_, sidecar := t.Tier.Reader().(remotereader.Sidecar)
+	for _, v := range views {
+		p := v.Partition
+		if sidecar {
+			p.TopicID = remotereader.UUID{}
 		}
-		for _, v := range views {
-			p := v.Partition
-			if sidecar {
-				p.TopicID = remotereader.UUID{}
-			}
-			shelve(p).other, shelve(p).lineage = false, v.Lineage
-		}
+		segmentsOf(p).other, segmentsOf(p).lineage = false, v.Lineage
 	}
 
-	finder, err := locate.New(locate.Config{Cluster: t.Cluster, Reader: t.Reader})
-	if err != nil {
-		return Inventory{}, err
-	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(partitionsAtOnce)
-	for _, s := range shelves {
-		group.Go(func() error { return s.stock(groupCtx, finder) })
+	for _, s := range partitions {
+		group.Go(func() error { return s.addListed(groupCtx, t.Tier) })
 	}
 	if err := group.Wait(); err != nil {
 		return Inventory{}, err
 	}
 	inventory := Inventory{Segments: []Segment{}, Holes: []Finding{}, Notes: []string{}}
-	if t.Cluster != nil && !sidecar {
-		if err := addStates(ctx, t.Cluster, shelves); err != nil {
+	if !sidecar {
+		if err := t.addStates(ctx, partitions); err != nil {
 			inventory.Notes = append(inventory.Notes, fmt.Sprintf("states are as the listing shows, since the metadata topic cannot be read: %v", err))
 		}
 	}
-	for _, s := range slices.SortedFunc(maps.Values(shelves), func(a, b *shelf) int {
+	for _, s := range slices.SortedFunc(maps.Values(partitions), func(a, b *partitionSegments) int {
 		return cmp.Or(cmp.Compare(a.partition.TopicID.String(), b.partition.TopicID.String()), cmp.Compare(a.partition.Index, b.partition.Index))
 	}) {
 		inventory.Segments, inventory.Holes = append(inventory.Segments, s.sorted()...), append(inventory.Holes, s.holes...)
@@ -151,20 +148,19 @@ func (t Topic) List(ctx context.Context) (Inventory, error) {
 	return inventory, ctx.Err()
 }
 
-// views asks for all at once, so that they share requests.
-func (t Topic) views(ctx context.Context) ([]*leader.View, error) {
-	views := make([]*leader.View, len(t.Partitions))
-	group, ctx := errgroup.WithContext(ctx)
-	for i, index := range t.Partitions {
-		group.Go(func() (err error) {
-			key := leader.Key{Topic: t.Name, Partition: index}
-			if views[i], err = t.Cluster.AwaitView(ctx, key); err != nil {
-				return fmt.Errorf("asking the leader of %s: %w", key, err)
-			}
-			return nil
-		})
+var stateNames = [...]string{segmeta.CopyStarted: "started", segmeta.CopyFinished: "finished", segmeta.DeleteStarted: "deleting"}
+
+// addStates adds what the metadata topic says, or nothing if it fails.
+func (t Topic) addStates(ctx context.Context, partitions map[remotereader.Partition]*partitionSegments) error {
+	uploads, err := t.Tier.Uploads(ctx, slices.Collect(maps.Keys(partitions)))
+	for p, s := range partitions {
+		for _, upload := range uploads[p] {
+			entry := s.entry(upload.Segment, Absent)
+			entry.State, entry.Epochs = stateNames[upload.State], []Epoch{}
+			entry.fill(upload.Segment)
+		}
 	}
-	return views, group.Wait()
+	return err
 }
 
 type name struct {
@@ -172,8 +168,8 @@ type name struct {
 	id    remotereader.UUID
 }
 
-// A shelf is the segments of one partition.
-type shelf struct {
+// A partitionSegments holds the segments of one partition.
+type partitionSegments struct {
 	partition remotereader.Partition
 	other     bool
 	lineage   leader.Lineage
@@ -182,7 +178,7 @@ type shelf struct {
 }
 
 // entry returns a segment's entry, adding one with these objects if there is none.
-func (s *shelf) entry(of remotereader.Segment, objects string) *Segment {
+func (s *partitionSegments) entry(of remotereader.Segment, objects string) *Segment {
 	key := name{of.StartOffset, of.ID}
 	if s.segments[key] == nil {
 		s.segments[key] = &Segment{
@@ -193,9 +189,9 @@ func (s *shelf) entry(of remotereader.Segment, objects string) *Segment {
 	return s.segments[key]
 }
 
-// stock fills the shelf with what a consumer's own locator sees in the bucket.
-func (s *shelf) stock(ctx context.Context, finder *locate.Finder) error {
-	survey, err := finder.Survey(ctx, s.partition)
+// addListed adds what a consumer's own locator sees in the bucket.
+func (s *partitionSegments) addListed(ctx context.Context, t *tier.Tier) error {
+	survey, err := t.Survey(ctx, s.partition)
 	if err != nil {
 		return err
 	}
@@ -227,7 +223,7 @@ func (s *shelf) stock(ctx context.Context, finder *locate.Finder) error {
 	return nil
 }
 
-func (s *shelf) sorted() (all []Segment) {
+func (s *partitionSegments) sorted() (all []Segment) {
 	for _, segment := range s.segments {
 		if len(s.lineage) > 0 && len(segment.Epochs) > 0 {
 			from := max(segment.StartOffset, s.lineage[0].Offset) // the leader has forgotten what came before
@@ -235,6 +231,7 @@ func (s *shelf) sorted() (all []Segment) {
 				segment.DeadFrom = &dead
 			}
 		}
+		segment.lineage = s.lineage
 		all = append(all, *segment)
 	}
 	slices.SortFunc(all, func(a, b Segment) int {

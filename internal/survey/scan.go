@@ -6,22 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/internal/tier/locate"
+	"github.com/ktier/ktier/internal/tier/pipeline"
 	"github.com/ktier/ktier/internal/wire"
-	"github.com/ktier/ktier/internal/wire/framing"
-	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
 
-const (
-	scansAtOnce = 8
-	scanPiece   = 8 << 20
-)
+const scansAtOnce = 8
 
-// Scan checks every batch of the topic in the bucket, and looks for holes and orphans.
+// Scan reads every record of the topic in the bucket, and looks for holes and orphans.
 func (t Topic) Scan(ctx context.Context) (Verdict, error) {
 	inventory, err := t.List(ctx)
 	if err != nil {
@@ -36,9 +34,9 @@ func (t Topic) Scan(ctx context.Context) (Verdict, error) {
 	for i, s := range live {
 		v.Segments, v.StorageBytes = v.Segments+1, v.StorageBytes+s.Size
 		group.Go(func() error {
-			offset, err := scanSegment(ctx, t.Reader, s.described)
+			offset, err := t.Tier.CheckSegment(ctx, s.described, s.expectedEpochs())
 			if kind := faultKind(err); kind != "" {
-				faults[i], err = s.finding(kind, offset, err.Error()), nil
+				faults[i], err = s.finding(kind, offset, faultDetail(err)), nil
 			}
 			return err
 		})
@@ -68,6 +66,14 @@ func faultKind(err error) string {
 		return "hole"
 	}
 	return ""
+}
+
+// faultDetail words an error, with the name of the object that it concerns.
+func faultDetail(err error) string {
+	if segment, ok := errors.AsType[*pipeline.SegmentError](err); ok && !strings.Contains(err.Error(), segment.Object) {
+		return fmt.Sprintf("%s: %v", segment.Object, err)
+	}
+	return err.Error()
 }
 
 func (s Segment) finding(kind string, offset int64, detail string) Finding {
@@ -101,27 +107,11 @@ func (v *Verdict) sort(segments []Segment) (live []Segment) {
 	return live
 }
 
-// scanSegment returns the first offset that it could not vouch for.
-func scanSegment(ctx context.Context, reader remotereader.RemoteStorageReader, s remotereader.Segment) (int64, error) {
-	next := s.StartOffset
-	log, err := framing.Open(ctx, reader, s, next, scanPiece)
-	if err != nil {
-		return next, err
+// expectedEpochs returns the leader epochs that the segment's batches must have. Those
+// on a dead branch can only be held to the segment's own account.
+func (s Segment) expectedEpochs() leader.Lineage {
+	if s.DeadFrom != nil {
+		return s.described.Epochs
 	}
-	for log.More() {
-		pos := log.Position()
-		h, batch, err := log.Next(ctx)
-		if err == nil {
-			err = recordbatch.Verify(batch)
-		}
-		// The CRC does not cover the base offset.
-		if err == nil && (h.BaseOffset < next || h.LastOffset > s.EndOffset) {
-			err = fmt.Errorf("it has offsets %d to %d, outside %d to %d: %w", h.BaseOffset, h.LastOffset, next, s.EndOffset, recordbatch.ErrCorrupt)
-		}
-		if err != nil {
-			return next, fmt.Errorf("batch at position %d: %w", pos, err)
-		}
-		next = h.LastOffset + 1
-	}
-	return next, nil
+	return s.lineage
 }

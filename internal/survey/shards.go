@@ -64,33 +64,31 @@ func (s stretch) bytes() float64 { return float64(s.until-s.from) * s.bytesEach 
 
 // weigh returns stretches that cover a partition's offsets [from, until).
 func weigh(ctx context.Context, log tier.Log, window tier.Window, from, until int64) ([]stretch, error) {
-	v := log.View()
+	partition := log.View().Partition
 	var stretches []stretch
 	var tieredBytes, tieredOffsets float64
-	for from < until {
-		s := stretch{partition: v.Partition, from: from, until: until}
-		loc, err := log.Locate(ctx, from)
-		holeEnd, isHole := locate.ResumeAt(err)
-		switch segment := loc.Segment; {
-		case err == nil && window.StartsAfter(loc):
-			s.until = min(until, loc.Until) // its shard will not download it
-		case err == nil:
-			s.until, s.bytesEach = min(until, loc.Until), float64(segment.Size)/float64(segment.EndOffset-segment.StartOffset+1)
+	walk := log.Walk(from, until)
+	for walk.Next(ctx) {
+		// A gap stays in the plan, for its shard to report or to read from a broker. Like a
+		// segment that is too old for the window, it weighs nothing.
+		s := stretch{partition: partition, from: walk.From, until: walk.Until}
+		if segment := walk.Location.Segment; walk.Gap == nil && !window.StartsAfter(walk.Location) {
+			s.bytesEach = float64(segment.Size) / float64(segment.EndOffset-segment.StartOffset+1)
 			tieredBytes, tieredOffsets = tieredBytes+s.bytes(), tieredOffsets+float64(s.until-s.from)
-		case isHole:
-			s.until = min(until, holeEnd) // it stays in the plan, for its shard to report or to read from a broker
-		case !errors.Is(err, locate.ErrNotTiered):
-			return nil, err
-		case tieredOffsets > 0:
-			s.bytesEach = tieredBytes / tieredOffsets
-		default:
-			if s.bytesEach, err = sampleTail(ctx, log, from); err != nil {
-				return nil, err
-			}
 		}
-		stretches, from = append(stretches, s), s.until
+		stretches = append(stretches, s)
 	}
-	return stretches, nil
+	if !errors.Is(walk.Err, locate.ErrNotTiered) {
+		return stretches, walk.Err
+	}
+	tail := stretch{partition: partition, from: walk.Until, until: until}
+	var err error
+	if tieredOffsets > 0 {
+		tail.bytesEach = tieredBytes / tieredOffsets
+	} else {
+		tail.bytesEach, err = sampleTail(ctx, log, tail.from)
+	}
+	return append(stretches, tail), err
 }
 
 // divide lays the stretches end to end and cuts them into n parts of equal bytes.

@@ -167,6 +167,9 @@ func (l Log) Locate(ctx context.Context, offset int64) (locate.Location, error) 
 	return l.source().Locate(ctx, offset)
 }
 
+// Walk returns a walk over the segments that hold the offsets [from, until).
+func (l Log) Walk(from, until int64) *locate.Walk { return l.source().Walk(from, until) }
+
 // ReadLocal returns batches from the leader's disk, from an offset on.
 func (l Log) ReadLocal(ctx context.Context, offset int64) ([]byte, error) {
 	return l.locator.ReadLocal(ctx, offset)

@@ -105,7 +105,7 @@ func New(ctx context.Context, cfg Config) (*Tier, error) {
 		return nil, err
 	}
 	if t.finder, t.authority = finder, (bucketAlone{finder}); cluster != nil {
-		t.authority = leaders{cluster, cfg.Brokers, cfg.AutoCreateTopics}
+		t.authority = leaders{cluster, cfg.Brokers, finder, cfg.AutoCreateTopics}
 	}
 	t.ctx, t.stop = context.WithCancel(t.Counted(ctx))
 	return t, nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ktier/ktier/internal/tier/leader"
 	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/internal/tier/pipeline"
 )
@@ -91,31 +92,29 @@ func (l Log) sampleShows(ctx context.Context, from int64, wanted Window) (cut bo
 // segmentsShow is sampleShows for the rest of the tier, going by each segment's
 // largest timestamp.
 func (l Log) segmentsShow(ctx context.Context, from int64, wanted Window) (bool, error) {
-	for behind := false; ; {
-		loc, err := l.Locate(ctx, from)
-		if next, ok := locate.ResumeAt(err); ok {
-			from = next
+	walk := l.Walk(from, leader.Unbounded)
+	for behind := false; walk.Next(ctx); {
+		if walk.Gap != nil {
 			continue
 		}
-		if errors.Is(err, locate.ErrNotTiered) || err != nil && l.mayFallBack(from) {
-			return false, ctx.Err()
-		}
-		if err != nil {
-			return false, NewStorageError(l.key, from, err)
-		}
+		loc := walk.Location
 		largest := time.UnixMilli(loc.Segment.MaxTimestamp)
 		if loc.Segment.MaxTimestamp >= 0 && wanted.Holds(largest) && wanted.Until.Sub(largest) > jitter {
 			return true, nil
 		}
 		if behind && !wanted.StartsAfter(loc) { // the log's time crosses the window's start in this segment
-			if at, err := l.tier.engine.FindTime(ctx, l.source(), from, wanted.From.UnixMilli()); err == nil {
+			if at, err := l.tier.engine.FindTime(ctx, l.source(), walk.From, wanted.From.UnixMilli()); err == nil {
 				if cut, err := l.sampleShows(ctx, at, wanted); cut || err != nil {
 					return cut, err
 				}
 			}
 		}
-		from, behind = loc.Until, wanted.StartsAfter(loc)
+		behind = wanted.StartsAfter(loc)
 	}
+	if walk.Err == nil || errors.Is(walk.Err, locate.ErrNotTiered) || l.mayFallBack(walk.Until) {
+		return false, ctx.Err()
+	}
+	return false, NewStorageError(l.key, walk.Until, walk.Err)
 }
 
 // unlessOneSegment drops the failure of a segment that lies past the end. Nothing

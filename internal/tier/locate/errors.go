@@ -19,6 +19,9 @@ var (
 	// rather than from a broker.
 	ErrBucket = errors.New("reading the bucket")
 
+	// ErrNoTopic is the ErrBucket of a topic that the bucket does not list.
+	ErrNoTopic = fmt.Errorf("%w", ErrBucket)
+
 	// ErrOtherLog marks what a sidecar's bucket has from a log that is not the
 	// partition's. It comes with ErrNotTiered where the broker has the offset,
 	// and in a HoleError where it does not.

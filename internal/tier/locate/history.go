@@ -1,6 +1,8 @@
 package locate
 
 import (
+	"cmp"
+
 	"github.com/ktier/ktier/internal/wire/segmeta"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -11,12 +13,14 @@ type history struct {
 	next     int64 // in the metadata partition
 	started  map[remotereader.UUID]*remotereader.Segment
 	finished map[remotereader.UUID]*remotereader.Segment
+	deleting map[remotereader.UUID]*remotereader.Segment
 	index    *sorted // of finished; nil once that changes
 }
 
 func newHistory() history {
 	return history{
 		started:  make(map[remotereader.UUID]*remotereader.Segment),
+		deleting: make(map[remotereader.UUID]*remotereader.Segment),
 		finished: make(map[remotereader.UUID]*remotereader.Segment),
 	}
 }
@@ -33,8 +37,17 @@ func (h *history) apply(r segmeta.Record) {
 		if r.State == partitionDeleted {
 			clear(h.started)
 			clear(h.finished)
+			clear(h.deleting)
 		}
 	case r.State >= segmeta.DeleteStarted:
+		switch known := cmp.Or(h.finished[id], h.started[id]); {
+		case r.State == segmeta.DeleteFinished:
+			delete(h.deleting, id)
+		case known != nil:
+			h.deleting[id] = known
+		case r.Kind == segmeta.KindSegment:
+			h.deleting[id] = &r.Segment
+		}
 		delete(h.started, id)
 		delete(h.finished, id)
 	case r.Kind == segmeta.KindSegment:
@@ -67,4 +80,17 @@ func (h *history) sorted() *sorted {
 		h.index = sortSegments(segments)
 	}
 	return h.index
+}
+
+// uploads returns the segments that have not been deleted in full, in order of state.
+// A segment that was announced twice can appear under two states.
+func (h *history) uploads() (all []Upload) {
+	for state, segments := range [...]map[remotereader.UUID]*remotereader.Segment{
+		segmeta.CopyStarted: h.started, segmeta.CopyFinished: h.finished, segmeta.DeleteStarted: h.deleting,
+	} {
+		for _, s := range segments {
+			all = append(all, Upload{*s, segmeta.State(state)})
+		}
+	}
+	return all
 }

@@ -38,12 +38,9 @@ type metadataTopic struct {
 // subscribe starts keeping the history of p, and closes old, which may be nil.
 // If old still follows the partition of the topic that p belongs in, it is returned.
 func (m *metadataTopic) subscribe(ctx context.Context, p remotereader.Partition, old *subscription) (*subscription, error) {
-	count, err := m.cluster.PartitionCount(ctx, segmeta.Topic)
+	count, err := m.partitionCount(ctx)
 	if err != nil {
 		return old, err
-	}
-	if count == 0 {
-		return old, kerr.UnknownTopicOrPartition
 	}
 	index := segmeta.PartitionFor(p.TopicID, p.Index, count)
 	if old != nil {
@@ -52,13 +49,24 @@ func (m *metadataTopic) subscribe(ctx context.Context, p remotereader.Partition,
 		}
 		old.close()
 	}
+	return m.shard(index).subscribe(p), nil
+}
 
+func (m *metadataTopic) partitionCount(ctx context.Context) (int32, error) {
+	count, err := m.cluster.PartitionCount(ctx, segmeta.Topic)
+	if err == nil && count == 0 {
+		err = kerr.UnknownTopicOrPartition
+	}
+	return count, err
+}
+
+func (m *metadataTopic) shard(index int32) *shard {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.shards[index] == nil {
 		m.shards[index] = newShard(m.cluster, index)
 	}
-	return m.shards[index].subscribe(p), nil
+	return m.shards[index]
 }
 
 // refused returns the reason, if it is recent, why the topic cannot be read.

@@ -43,9 +43,9 @@ func (f *Finder) StoredTopic(ctx context.Context, name string) (remotereader.Sto
 	switch {
 	case len(all) == 0:
 		if other, _ := f.findUnlisted(ctx, name); other.key != "" { // it only improves the message
-			return topic, fmt.Errorf("%w: it has topic %q only in %s, as %s shows: %w", ErrBucket, name, other.format, other.key, remotereader.ErrUnsupported)
+			return topic, fmt.Errorf("%w: it has topic %q only in %s, as %s shows: %w", ErrNoTopic, name, other.format, other.key, remotereader.ErrUnsupported)
 		}
-		return topic, fmt.Errorf("%w: it holds no topic %q: check the name, the key prefix and the layout", ErrBucket, name)
+		return topic, fmt.Errorf("%w: it holds no topic %q: check the name, the key prefix and the layout", ErrNoTopic, name)
 	case i < 0:
 		return topic, &TopicIDError{all, fmt.Sprintf("topic %q has no ID %s there, only %s", name, want, strings.Join(ids, ", "))}
 	case len(all) > 1 && !chosen:

@@ -90,6 +90,11 @@ func (b *jobBatch) stoppedBy(err error) error {
 // decodeBatch takes the chunk to offset next, and accounts for every offset on
 // the way that gives no record.
 func (s *stream) decodeBatch(c *Chunk, decoder *logformat.Decoder, b *jobBatch, next int64) error {
+	if s.CheckMarkers && b.Control() {
+		if _, err := recordbatch.ParseMarker(b.data); err != nil {
+			return err
+		}
+	}
 	offsets := next - c.Next
 	if b.aborted || b.Control() && !s.KeepControl {
 		if err := recordbatch.Verify(b.data); err != nil {

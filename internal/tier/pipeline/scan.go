@@ -37,6 +37,15 @@ func (e *Engine) scan(ctx context.Context, loc locate.Location, visit func(*batc
 	}
 }
 
+// FirstBatch returns the header of a location's first batch, or a zero one if it has none.
+func (e *Engine) FirstBatch(ctx context.Context, loc locate.Location) (first recordbatch.Header, err error) {
+	err = e.scan(ctx, loc, func(b *batch) (bool, error) {
+		first = b.Header
+		return false, nil
+	})
+	return first, err
+}
+
 func visitAll(f *framer, visit func(*batch) (bool, error)) error {
 	for {
 		b, err := f.next()

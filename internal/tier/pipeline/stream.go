@@ -22,6 +22,10 @@ type Request struct {
 	// KeepControl delivers markers as records too.
 	KeepControl bool
 
+	// CheckMarkers refuses a malformed marker, as Committed does, without deciding any
+	// transaction.
+	CheckMarkers bool
+
 	// Raw delivers whole batches as they are stored, in place of records. Markers and
 	// aborted batches are among them.
 	Raw bool

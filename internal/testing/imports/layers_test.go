@@ -1,0 +1,69 @@
+package imports
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+// layers has the product's folders, from the command down to the bytes. A package may
+// import its own folder and the rows below its own. It belongs to the longest folder
+// that holds it.
+var layers = [][]string{
+	{"cmd", "examples"},
+	{"internal/cli"},
+	{"internal/job"},
+	{"consumer", "gateway"},
+	{"internal/fetcher", "internal/survey"},
+	{"internal/franz", "internal/layout/byname"},
+	{"internal/tier"},
+	{"internal/tier/pipeline"},
+	{"internal/tier/locate"},
+	{"internal/tier/leader", "remotereader/aiven", "remotereader/kafkalocal", "remotereader/pinterest"},
+	{"internal/franz/rawfetch", "internal/layout"},
+	{"internal/wire/framing", "internal/wire/kip1248", "internal/wire/segmeta"},
+	{"fallback", "recordbatch", "remotereader"},
+	{"internal/wire/logformat"},
+	{"internal/await", "internal/units", "internal/wire"},
+}
+
+func layerOf(t *testing.T, name string) (folder string, row int) {
+	t.Helper()
+	for i, folders := range layers {
+		for _, f := range folders {
+			if strings.HasPrefix(name+"/", module+f+"/") && len(f) > len(folder) {
+				folder, row = f, i
+			}
+		}
+	}
+	if folder == "" {
+		t.Errorf("%s is in no layer: add its folder to the table", name)
+	}
+	return folder, row
+}
+
+func TestImportsPointDownTheLayers(t *testing.T) {
+	exempt := func(name string) bool {
+		return !strings.HasPrefix(name, module) || strings.HasPrefix(name, module+"internal/testing/")
+	}
+	for line := range strings.Lines(run(t, "../../..", nil, "go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")) {
+		names := strings.Fields(line)
+		if exempt(names[0]) {
+			continue
+		}
+		folder, row := layerOf(t, names[0])
+		for _, imported := range slices.DeleteFunc(names[1:], exempt) {
+			if other, otherRow := layerOf(t, imported); other != folder && otherRow <= row {
+				t.Errorf("%s imports %s, which is not below it", names[0], imported)
+			}
+		}
+	}
+}
+
+func TestTheCoreLinksNoStoreOrLayout(t *testing.T) {
+	var plugins []string
+	for _, name := range slices.Concat(stores, []string{"aiven", "kafkalocal", "pinterest"}) {
+		plugins = append(plugins, module+"remotereader/"+name)
+	}
+	forbid(t, []string{"internal/tier"}, plugins)
+}
