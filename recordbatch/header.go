@@ -38,8 +38,11 @@ func (h Header) Compressed() bool { return logformat.Header(h).Compressed() }
 // allocating. It returns exactly [io.ErrUnexpectedEOF] if b is too short to
 // tell, and never needs more than [HeaderSize] bytes or than the batch has.
 func ParseHeader(b []byte) (Header, error) {
-	h, err := logformat.ParseHeader(b)
-	return Header(h), err
+	var h Header
+	if err := (*logformat.Header)(&h).Parse(b); err != nil {
+		return Header{}, err
+	}
+	return h, nil
 }
 
 // Verify checks that batch is exactly one whole batch with the right CRC.

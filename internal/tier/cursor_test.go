@@ -111,7 +111,7 @@ func (r *rig) drain(c *tier.Cursor) (all []*kgo.Record) {
 	defer c.Close()
 	for {
 		records, err := r.next(c)
-		if all = append(all, records...); err == io.EOF {
+		if all = append(all, records...); errors.Is(err, io.EOF) {
 			return all
 		}
 		r.must(err)

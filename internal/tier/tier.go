@@ -114,7 +114,7 @@ func New(ctx context.Context, cfg Config) (*Tier, error) {
 // Close ends the Tier. Its cursors and partitions must have been closed.
 func (t *Tier) Close() {
 	t.stop()
-	t.authority.close()
+	t.close()
 }
 
 // Counted returns a context under which requests to storage count in [Tier.Stats].

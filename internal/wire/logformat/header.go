@@ -11,7 +11,7 @@ import (
 	"github.com/ktier/ktier/internal/wire"
 )
 
-// HeaderSize is the size of a magic 2 header, and the most that [ParseHeader] reads.
+// HeaderSize is the size of a magic 2 header, and the most that [Header.Parse] reads.
 const HeaderSize = 61
 
 // Magic 2:
@@ -72,18 +72,8 @@ func (h Header) codec() kgo.CompressionCodecType {
 	return kgo.CompressionCodecType(h.Attributes & attrCodec)
 }
 
-// ParseHeader reads the header at the start of b, without checking the CRC or
-// allocating. It returns exactly [io.ErrUnexpectedEOF] if b is too short to
-// tell, and never needs more than [HeaderSize] bytes or than the batch has.
-func ParseHeader(b []byte) (Header, error) {
-	var h Header
-	if err := h.parse(b); err != nil {
-		return Header{}, err
-	}
-	return h, nil
-}
-
-func (h *Header) parse(b []byte) error {
+// Parse reads the header at the start of b, as recordbatch.ParseHeader describes.
+func (h *Header) Parse(b []byte) error {
 	if len(b) < lengthEnd {
 		return io.ErrUnexpectedEOF
 	}
@@ -147,7 +137,7 @@ func ParseVerified(batch []byte) (h Header, err error) {
 }
 
 func (h *Header) parseVerified(batch []byte) error {
-	if err := h.parse(batch); err == io.ErrUnexpectedEOF { //nolint:errorlint // parse never wraps it
+	if err := h.Parse(batch); err == io.ErrUnexpectedEOF { //nolint:errorlint // Parse never wraps it
 		return corruptf("batch of %d bytes ends inside its header", len(batch))
 	} else if err != nil {
 		return err

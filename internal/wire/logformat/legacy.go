@@ -68,7 +68,8 @@ func innerBase(wrapper *Header, set []byte) (base int64, count int, err error) {
 	last := int64(-1)
 	for len(set) > 0 {
 		count++
-		h, err := ParseHeader(set)
+		var h Header
+		err := h.Parse(set)
 		switch {
 		case err != nil || h.Size > len(set):
 			return 0, 0, corruptf("inner message %d is cut short or has a bad header", count)
