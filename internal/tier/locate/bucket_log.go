@@ -133,7 +133,7 @@ func (p *Partition) reviseView(ctx context.Context, first int) error {
 	if err != nil {
 		return err
 	}
-	if old := p.View(); old != nil && v.Lineage.At(leader.Unbounded) <= b.newestEpoch {
+	if old := p.View(); old != nil && b.openEnd == nil && v.Lineage.At(leader.Unbounded) <= b.newestEpoch {
 		end = max(end, old.HighWatermark) // only an election shortens a log
 	}
 	v.HighWatermark, v.LocalStart, v.LastStable, b.openEnd = end, end, end, open
