@@ -136,6 +136,9 @@ func (t *Tier) FallbackRate() int64 {
 // Reading reports whether any cursor is open.
 func (t *Tier) Reading() bool { return t.cursors.Load() > 0 }
 
+// Contended reports whether some cursor is waiting for memory.
+func (t *Tier) Contended() bool { return t.engine.Contended() }
+
 // NewFetchDecoder returns a decoder of what a broker serves for a request, so that
 // records from both sources are built alike.
 func (t *Tier) NewFetchDecoder(key leader.Key, r pipeline.Request) *pipeline.FetchDecoder {

@@ -1,0 +1,75 @@
+package gateway
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/tier"
+	"github.com/ktier/ktier/internal/tier/leader"
+)
+
+// A route is where one partition of a Fetch is served from.
+type route int
+
+const (
+	// toBroker passes it on as it is.
+	toBroker route = iota
+	// toStorage asks the broker only for permission and watermarks.
+	toStorage
+	// toFallback passes it on, within the fallback rate, although it may be tiered.
+	toFallback
+	// toNowhere gives the client nothing this time.
+	toNowhere
+)
+
+// route chooses where to serve a position from, and returns the view that it went by.
+func (p *partition) route(at kgo.EpochOffset, leaderEpoch int32, committed bool) (route, *leader.View) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	v := p.view()
+	switch {
+	case p.failure != nil && p.g.cfg.NoBroker:
+		return toBroker, nil // which names the error
+	case p.failure != nil && v != nil && !p.replaced && at.Offset >= max(p.untieredFrom, v.LocalStart):
+		return toBroker, v
+	case p.failure != nil && p.g.cfg.Fallback.Allowed() && !p.replaced:
+		return toFallback, nil // it may be tiered
+	case p.failure != nil || v == nil || p.stale || p.checking != nil || v.Live() && leaderEpoch > v.LeaderEpoch:
+		return toNowhere, nil
+	case v.Live() && leaderEpoch >= 0 && leaderEpoch < v.LeaderEpoch:
+		return toBroker, v // which tells the client of the election
+	case !v.Holds(at) || at.Offset >= min(v.End(committed), p.untieredFrom) || committed && p.hasUndecided && at.Offset >= p.undecidedAt:
+		return toBroker, v
+	}
+	if i := slices.IndexFunc(p.fallbacks, func(s *fallbackSpan) bool { return s.holds(at.Offset) }); i >= 0 {
+		p.fallbacks[i].use(at.Offset)
+		return toFallback, v
+	}
+	return toStorage, v
+}
+
+// handOff takes in a cursor's last step at an offset.
+func (p *partition) handOff(h *tier.Handoff, offset int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if h.Failure == nil {
+		p.untieredFrom = min(p.untieredFrom, offset)
+	} else {
+		p.fallBack(h, offset)
+	}
+}
+
+// probeOffset returns the log's end, as lately as it is known. A probe below it costs the
+// broker a read.
+func (p *partition) probeOffset(v *leader.View) int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return max(v.HighWatermark, p.seenEnd)
+}
+
+func (p *partition) sawHighWatermark(offset int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.seenEnd = max(p.seenEnd, offset)
+}
