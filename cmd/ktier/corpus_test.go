@@ -57,6 +57,9 @@ func checkCorpus(t *testing.T, c *corpus.Cluster, cmd command, always bool) {
 }
 
 func TestCorpus(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector, where TestCorpusOnRealKafka makes the same reads")
+	}
 	t.Parallel()
 	for _, name := range corpus.Names {
 		t.Run(name, func(t *testing.T) {
@@ -72,6 +75,9 @@ func TestCorpus(t *testing.T) {
 }
 
 func TestCorpusThroughEveryStore(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector, where internal/testing/endtoend reads through the same stores")
+	}
 	t.Parallel()
 	c := corpus.Load(t, corpus.Aiven)
 	cluster := recorded.Start(t, c, embedded.Options{})
