@@ -19,7 +19,7 @@ import (
 // bucket in a broker's place.
 type broker interface {
 	// ask sends a request under the header of r, and returns the parsed reply. Its memory
-	// is charged to held.
+	// is charged to held, unless that is nil.
 	ask(ctx context.Context, r *request, req kmsg.Request, held *lease) (kmsg.Response, error)
 
 	// pass deals with a request that the gateway has no need to read, and answers it.

@@ -54,7 +54,7 @@ func classOf(size int64) int { return bits.Len64(uint64(size - 1)) }
 // buffer returns size bytes, which are valid until release. One that is larger than the
 // budget is granted when it is alone.
 func (l *lease) buffer(ctx context.Context, size int64) ([]byte, error) {
-	if size <= freeBytes {
+	if l == nil || size <= freeBytes {
 		return make([]byte, size), nil
 	}
 	b := l.budget

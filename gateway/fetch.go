@@ -125,6 +125,9 @@ func (f *fetch) round() (resp *kmsg.FetchResponse, again bool, err error) {
 	}
 	resp = answer.(*kmsg.FetchResponse)
 	fromBroker, urgent := f.judge(resp)
+	if err := f.confirmTopicIDs(); err != nil {
+		return nil, false, err
+	}
 
 	fromStorage, rerouted, err := f.serveStorage(ctx, fromBroker, urgent || fromBroker > 0)
 	if err != nil || urgent || fromBroker+fromStorage > 0 || !routes[toNowhere] && !routes[toStorage] && !f.failed() {

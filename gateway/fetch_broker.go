@@ -11,6 +11,11 @@ import (
 // probed reports whether the broker is asked only for permission and watermarks.
 func (p *fetchPart) probed() bool { return p.route == toStorage || p.route == toNowhere }
 
+// permitted reports whether storage is to serve the partition, and the broker has let it.
+func (p *fetchPart) permitted() bool {
+	return p.route == toStorage && p.reply != nil && p.reply.ErrorCode == 0
+}
+
 // forBroker returns the request to send on. A probed partition is fetched at the log's end,
 // where the broker makes all its checks of this user and reads nothing remote.
 func (f *fetch) forBroker(routes map[route]bool, allowance int32) *kmsg.FetchRequest {

@@ -36,7 +36,7 @@ func (f *fetch) serveStorage(ctx context.Context, used int64, hurried bool) (byt
 		room -= int64(len(topic.Topic) + partitionOverhead*len(topic.Partitions))
 	}
 	for _, p := range f.parts {
-		if p.route == toStorage && p.reply != nil && p.reply.ErrorCode == 0 {
+		if p.permitted() {
 			read := f.g.readAheads.take(readKey{p.partition, f.committed, p.FetchOffset}, p.view)
 			defer f.g.readAheads.park(read)
 			reads = append(reads, &storagePart{read, p})

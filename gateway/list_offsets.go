@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktier/ktier/internal/tier"
+	"github.com/ktier/ktier/internal/tier/locate"
 )
 
 const (
@@ -106,17 +108,18 @@ func (s *session) forwardSearches(r *request, searches map[partitionID]*search, 
 
 // search fills in one reply from the bucket, or marks it to be forwarded.
 func (g *Gateway) search(ctx context.Context, id partitionID, committed bool, q *search) {
-	logStart := q.reply.Offset
 	*q.reply = kmsg.ListOffsetsResponseTopicPartition{Partition: id.index, ErrorCode: retriable, Timestamp: -1, Offset: -1, LeaderEpoch: -1}
 	p := g.partitions.use(id)
 	defer p.release()
 	log, err := p.await(ctx, q.asked.CurrentLeaderEpoch)
-	if err == nil && log.View().Live() && log.View().BrokerStart < logStart {
-		p.doubt() // records have been deleted since the view
-		log, err = p.await(ctx, q.asked.CurrentLeaderEpoch)
+	if err == nil {
+		// Since the last view, records may have been deleted, or the whole topic.
+		if err = log.Refresh(ctx); err != nil {
+			p.doubt()
+		}
 	}
 	if err != nil {
-		q.forward = ctx.Err() == nil && (g.cfg.Fallback.Allowed() || g.cfg.NoBroker)
+		q.forward = ctx.Err() == nil && !errors.Is(err, locate.ErrRecreated) && (g.cfg.Fallback.Allowed() || g.cfg.NoBroker)
 		return
 	}
 	record, err := g.findRecord(ctx, tier.Log{Partition: log, Committed: committed}, q.asked.Timestamp)

@@ -39,7 +39,7 @@ type readAhead struct {
 	batches []pipeline.RawBatch // of chunk, not yet sent
 
 	ended    bool // the cursor has no more, so the next fetch must choose a route again
-	failed   bool // storage has failed during this fetch
+	failed   bool // storage has failed since it last gave a batch
 	parkedAt time.Time
 }
 
@@ -66,7 +66,7 @@ func (rs *readAheads) take(key readKey, v *leader.View) *readAhead {
 	}
 	rs.mu.Unlock()
 	if r != nil && (r.view == v || v.Extends(r.view)) {
-		r.view, r.failed = v, false
+		r.view = v
 		return r
 	}
 	if r != nil {
@@ -137,13 +137,13 @@ func (r *readAhead) fill(ctx context.Context) {
 		r.dropChunk()
 		switch step, err := r.cursor.Next(ctx); {
 		case step.Chunk != nil:
-			r.chunk, r.batches = step.Chunk, step.Chunk.Raw
+			r.chunk, r.batches, r.failed = step.Chunk, step.Chunk.Raw, false
 		case step.Handoff != nil:
 			// Only a batch moves a client on, so the hand-off holds from where the client is.
-			r.ended = true
+			r.ended, r.failed = true, false
 			p.handOff(step.Handoff, r.next)
 		case step.Undecided != nil:
-			r.ended = true
+			r.ended, r.failed = true, false
 			p.noteUndecided(r.next)
 		case err == io.EOF || errors.Is(err, tier.ErrLeftLog):
 			r.ended, r.failed = true, true

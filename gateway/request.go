@@ -77,6 +77,7 @@ type request struct {
 	size          int64
 	header        []byte
 	correlationID int32
+	clientID      *string
 	unanswered    bool // it is a Produce with acks=0
 }
 
@@ -93,7 +94,7 @@ func parseHead(head []byte, size int64) (*request, error) {
 	}
 	r.SetVersion(version)
 	if version > 0 || kmsg.Key(key) != kmsg.ControlledShutdown {
-		in.NullableString() // the client ID
+		r.clientID = in.NullableString()
 	}
 	if r.IsFlexible() {
 		skipTags(&in)
@@ -111,6 +112,16 @@ func parseHead(head []byte, size int64) (*request, error) {
 		return nil, errCutShort
 	}
 	return r, nil
+}
+
+// sibling returns a request of the gateway's own, to send on behalf of the client of r.
+func (r *request) sibling(req kmsg.Request) *request {
+	header := kbin.AppendInt16(kbin.AppendInt16(nil, req.Key()), req.GetVersion())
+	header = kbin.AppendNullableString(kbin.AppendInt32(header, r.correlationID), r.clientID)
+	if req.IsFlexible() {
+		header = append(header, 0)
+	}
+	return &request{Request: req, header: header, correlationID: r.correlationID}
 }
 
 func skipTags(in *kbin.Reader) {

@@ -33,7 +33,7 @@ func must(t testing.TB, err error) {
 func open(t testing.TB, reader remotereader.RemoteStorageReader, cfg Config) *Gateway {
 	t.Helper()
 	if cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+		cfg.Logger = slog.New(slog.DiscardHandler)
 	}
 	g, err := New(reader, cfg)
 	must(t, err)

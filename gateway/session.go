@@ -36,9 +36,10 @@ type session struct {
 	// write to the broker: a producer with acks=0 can hang up as soon as it has sent.
 	waiting context.Context
 
-	loggedIn   bool // the broker has answered a request that needs a login
-	bareTokens int  // SASL tokens that will come with no Kafka header
-	rotation   int  // which partition of a Fetch is served first
+	loggedIn    bool  // the broker has answered a request that needs a login
+	bareTokens  int   // SASL tokens that will come with no Kafka header
+	newestFetch int16 // the broker's highest version of Fetch; 0 until it is needed
+	rotation    int   // which partition of a Fetch is served first
 }
 
 // serve starts a session, unless the gateway is closed or full. It then closes the

@@ -1,0 +1,138 @@
+package gateway
+
+import (
+	"crypto/tls"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/internal/testing/embedded"
+)
+
+// brokerEntries returns the structs in a reply type that have a host and a port, with one
+// made in each list.
+func brokerEntries(v reflect.Value) (entries []reflect.Value) {
+	switch {
+	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Struct && v.CanSet():
+		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+		return brokerEntries(v.Index(0))
+	case v.Kind() != reflect.Struct:
+		return nil
+	case v.FieldByName("Host").IsValid() && v.FieldByName("Port").IsValid():
+		entries = append(entries, v)
+	}
+	for _, field := range v.Fields() {
+		entries = append(entries, brokerEntries(field)...)
+	}
+	return entries
+}
+
+// A new release of kmsg can add a reply with an address, which would send clients past the
+// gateway.
+func TestEveryReplyThatNamesABrokerIsRewritten(t *testing.T) {
+	// These name controllers, or the instances of a Streams application.
+	others := regexp.MustCompile(`Quorum|^Vote$|^FetchSnapshot$|RaftVoter|^Streams`)
+	rewrite := addressRewriter(func(_ int32, host *string, _ *int32) error {
+		*host = "gateway"
+		return nil
+	})
+	var checked int
+	for key := range int16(kmsg.MaxKey + 1) {
+		req := kmsg.RequestForKey(key)
+		if req == nil || others.MatchString(kmsg.NameForKey(key)) {
+			continue
+		}
+		req.SetVersion(req.MaxVersion())
+		resp := req.ResponseKind()
+		entries := brokerEntries(reflect.ValueOf(resp).Elem())
+		for _, entry := range entries {
+			entry.FieldByName("Host").SetString("broker")
+		}
+		must(t, rewrite.apply(resp))
+		for _, entry := range entries {
+			if checked++; !carriesAddresses(req) || entry.FieldByName("Host").String() != "gateway" {
+				t.Errorf("%s keeps the broker's address", entry.Type())
+			}
+		}
+	}
+	if checked < 8 {
+		t.Errorf("only %d addresses were found", checked)
+	}
+}
+
+func TestPortsLeadToBrokersAsTheyJoin(t *testing.T) {
+	cluster, err := embedded.Start(embedded.Options{Brokers: 2})
+	must(t, err)
+	defer cluster.Close()
+	g := open(t, cluster.Reader(), Config{Brokers: cluster.ClientOpts()})
+	bootstrap, err := g.Listen(t.Context(), Listener{Addr: ":0", AdvertisedHost: "localhost"})
+	if must(t, err); !strings.HasPrefix(bootstrap, "127.0.0.1:") {
+		t.Errorf("with no host, it listens on %s", bootstrap)
+	}
+	ports := func() map[int32]int32 {
+		byID := make(map[int32]int32)
+		for _, b := range dialPort(t, bootstrap).ask(&kmsg.MetadataRequest{Version: 9}).(*kmsg.MetadataResponse).Brokers {
+			if byID[b.NodeID] = b.Port; b.Host != "localhost" {
+				t.Errorf("broker %d is at %s", b.NodeID, b.Host)
+			}
+		}
+		return byID
+	}
+	before := ports()
+	cluster.OnReply(func(_ int32, _ kmsg.Request, resp kmsg.Response) {
+		if metadata, ok := resp.(*kmsg.MetadataResponse); ok {
+			metadata.Brokers[0].NodeID = 70_000 // so one leaves, and another joins
+		}
+	})
+	joined := ports()[70_000]
+	cluster.OnReply(nil)
+	if after := ports(); len(before) != 2 || !maps.Equal(before, after) || joined == before[0] || joined == before[1] {
+		t.Errorf("the ports were %v and then %v, with %d for a new broker", before, after, joined)
+	}
+	dialPort(t, fmt.Sprint("127.0.0.1:", joined)).ask(&kmsg.ApiVersionsRequest{})
+}
+
+func TestTheGatewayDoesNotLendItsCertificate(t *testing.T) {
+	server := httptest.NewTLSServer(nil) // for its certificate
+	defer server.Close()
+	anonymous := server.Client().Transport.(*http.Transport).TLSClientConfig
+	withCertificate := anonymous.Clone()
+	withCertificate.Certificates = server.TLS.Certificates
+	serverTLS := &tls.Config{Certificates: server.TLS.Certificates, ClientAuth: tls.RequestClientCert}
+	cluster, err := embedded.Start(embedded.Options{ServerTLS: serverTLS, ClientTLS: anonymous})
+	must(t, err)
+	defer cluster.Close()
+	for _, c := range []struct {
+		name    string
+		dial    kgo.Opt
+		share   bool
+		refused bool
+	}{
+		{"no certificate", kgo.DialTLSConfig(anonymous), false, false},
+		{"a certificate", kgo.DialTLSConfig(withCertificate), false, true},
+		{"a dialer that hides one", kgo.Dialer((&tls.Dialer{Config: withCertificate}).DialContext), false, true},
+		{"a shared certificate", kgo.DialTLSConfig(withCertificate), true, false},
+	} {
+		g := open(t, cluster.Reader(), Config{Brokers: []kgo.Opt{kgo.SeedBrokers(cluster.Addrs()...), c.dial}})
+		addr, err := g.Listen(t.Context(), Listener{Addr: ":0", TLS: serverTLS, ShareIdentity: c.share})
+		if c.refused {
+			if err == nil || !strings.Contains(err.Error(), "client certificate") {
+				t.Errorf("with %s: %v", c.name, err)
+			}
+			continue
+		}
+		must(t, err)
+		resp := dial(t, (&tls.Dialer{Config: anonymous}).DialContext, addr).ask(&kmsg.MetadataRequest{Version: 9})
+		if len(resp.(*kmsg.MetadataResponse).Brokers) != 1 {
+			t.Errorf("with %s: %+v", c.name, resp)
+		}
+	}
+}
