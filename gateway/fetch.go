@@ -40,6 +40,7 @@ type fetch struct {
 	request   *request
 	req       *kmsg.FetchRequest
 	held      *lease
+	tags      fetchTags
 	committed bool
 	deadline  time.Time
 	parts     []*fetchPart
@@ -58,18 +59,22 @@ type fetchPart struct {
 
 func (s *session) fetch(r *request, held *lease) (kmsg.Response, error) {
 	req := r.Request.(*kmsg.FetchRequest)
+	tags, err := s.g.takeTags(req)
 	switch {
+	case err != nil:
+		return nil, err
 	case req.Version < 15 && req.ReplicaID != -1 || req.Version >= 15 && req.ReplicaState.ID != -1:
 		return s.broker.ask(s.waiting, r, req, held) // a follower's offset is its progress, and Read is not checked
 	case req.SessionEpoch > 0:
 		resp := req.ResponseKind().(*kmsg.FetchResponse)
 		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
+		tags.announce(resp)
 		return resp, nil
 	}
 	// An incremental fetch leaves partitions out, which could then not be rewritten.
 	req.SessionID, req.SessionEpoch, req.ForgottenTopics = 0, finalEpoch, nil
 	wait := min(max(time.Duration(req.MaxWaitMillis)*time.Millisecond, leastWait), longestWait)
-	f := &fetch{session: s, request: r, req: req, held: held, committed: req.IsolationLevel == 1, deadline: time.Now().Add(wait)}
+	f := &fetch{session: s, request: r, req: req, held: held, tags: tags, committed: req.IsolationLevel == 1, deadline: time.Now().Add(wait)}
 	if err := f.confirmLogin(); err != nil {
 		return nil, err
 	}
@@ -79,6 +84,9 @@ func (s *session) fetch(r *request, held *lease) (kmsg.Response, error) {
 			defer part.partition.release()
 			f.parts = append(f.parts, part)
 		}
+	}
+	if tags.locationOnly {
+		return f.locateOnly()
 	}
 	for round := 1; ; round++ {
 		resp, again, err := f.round()
@@ -117,6 +125,7 @@ func (f *fetch) round() (resp *kmsg.FetchResponse, again bool, err error) {
 		if p.route == toFallback && allowance == 0 {
 			p.route = toNowhere
 		}
+		f.tags.reroute(p)
 		routes[p.route] = true
 	}
 	answer, err := f.broker.ask(f.waiting, f.request, f.forBroker(routes, allowance), f.held)
@@ -128,6 +137,7 @@ func (f *fetch) round() (resp *kmsg.FetchResponse, again bool, err error) {
 	if err := f.confirmTopicIDs(); err != nil {
 		return nil, false, err
 	}
+	urgent = f.addLocations(resp) || urgent
 
 	fromStorage, rerouted, err := f.serveStorage(ctx, fromBroker, urgent || fromBroker > 0)
 	if err != nil || urgent || fromBroker+fromStorage > 0 || !routes[toNowhere] && !routes[toStorage] && !f.failed() {

@@ -75,14 +75,22 @@ type Config struct {
 	MaxConnections  int
 	MaxRequestBytes int32
 
+	// SignURL, if set, lets a client with Read on a topic ask for URLs of its segments'
+	// objects, and so read them with no credentials for the bucket. It returns a URL that is
+	// good for a GET of one key during life, as the SignURL methods of the s3, gcs and azure
+	// stores do. A URL outlasts a revoked permission by up to five minutes, and gives a whole
+	// segment: see docs/kip-1248.md.
+	SignURL func(ctx context.Context, key string, life time.Duration) (string, error)
+
 	// Logger is given fallbacks, failures and refused connections. It is [slog.Default] if nil.
 	Logger *slog.Logger
 }
 
 // A Gateway serves Kafka clients. It is safe for concurrent use.
 type Gateway struct {
-	cfg Config
-	log *logger
+	cfg    Config
+	log    *logger
+	reader remotereader.RemoteStorageReader
 
 	ctx  context.Context
 	stop context.CancelFunc
@@ -116,7 +124,7 @@ func New(reader remotereader.RemoteStorageReader, cfg Config) (_ *Gateway, err e
 	if err := cfg.complete(reader); err != nil {
 		return nil, err
 	}
-	g := &Gateway{cfg: cfg, log: newLogger(cfg.Logger), replies: newReplyBudget(cfg.Memory / 4), writers: writers{writes: make(map[*peer]write)}}
+	g := &Gateway{cfg: cfg, reader: reader, log: newLogger(cfg.Logger), replies: newReplyBudget(cfg.Memory / 4), writers: writers{writes: make(map[*peer]write)}}
 	if !cfg.NoBroker {
 		settings, err := franz.ReadSettings(cfg.Brokers)
 		if err != nil {
@@ -164,7 +172,7 @@ func (cfg *Config) complete(reader remotereader.RemoteStorageReader) error {
 	case cfg.StorageRate < 0 || cfg.CheckPeriod < 0 || cfg.MaxConnections < 0 || cfg.MaxRequestBytes < 0:
 		return errors.New("gateway.Config has a negative rate, period or limit")
 	}
-	return nil
+	return cfg.checkSigning(reader)
 }
 
 // Dial returns a connection to the gateway that stands for one to the broker at addr. Give

@@ -200,6 +200,10 @@ func (s *session) handle(r *request) error {
 		if req.Version >= 4 { // older clients cannot read today's batches
 			answer = s.fetch
 		}
+	case *kmsg.MetadataRequest:
+		if s.asksForURL(r) {
+			answer = s.signURL
+		}
 	case *kmsg.ListOffsetsRequest:
 		if req.Version >= 1 {
 			answer = s.listOffsets

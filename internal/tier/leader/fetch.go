@@ -23,6 +23,14 @@ type Fetch struct {
 
 	// Locate asks a KIP-1248 broker for a segment's location instead of its records.
 	Locate bool
+
+	// LocationOnly, with Locate, asks a gateway for a location or nothing. The caller
+	// must be able to decide transactions itself.
+	LocationOnly bool
+
+	// ExactAborted asks for batches only if the aborted list gives each transaction's true
+	// first offset, which a gateway's does not for what it serves from the bucket.
+	ExactAborted bool
 }
 
 // Fetch sends f to the leader of v, and fails if that is no longer the leader
@@ -41,6 +49,9 @@ func (c *Cluster) Fetch(ctx context.Context, v *View, f Fetch) (*kmsg.FetchRespo
 		return nil, errOmitted
 	}
 	p := &resp.Topics[0].Partitions[0]
+	if f.ExactAborted && !resp.IsFlexible() {
+		p.RecordBatches = nil // the request could not carry its tag
+	}
 	return p, kerr.ErrorForCode(p.ErrorCode)
 }
 
@@ -49,6 +60,12 @@ func (f Fetch) request() *kmsg.FetchRequest {
 	req.MaxBytes, req.IsolationLevel = f.MaxBytes, isolation(f.Committed)
 	if f.Locate {
 		kip1248.SetRequest(req, kip1248.FormatApacheKafkaV1)
+	}
+	if f.LocationOnly {
+		kip1248.SetLocationOnly(req)
+	}
+	if f.ExactAborted {
+		kip1248.SetExactAborted(req)
 	}
 	return req
 }
@@ -109,7 +126,8 @@ func probe(ctx context.Context, broker timed, queries []*query) {
 		for _, p := range topic.Partitions {
 			key := Key{topic.Topic, p.Partition}
 			if q := pending[key]; q != nil {
-				q.fillWatermarks(p, kip1248.Announced(resp))
+				q.fillWatermarks(p)
+				q.view.OffersLocations, q.view.OffersLocationOnly = kip1248.Announced(resp), kip1248.AnnouncedLocationOnly(resp)
 				delete(pending, key)
 			}
 		}
@@ -119,7 +137,7 @@ func probe(ctx context.Context, broker timed, queries []*query) {
 	}
 }
 
-func (q *query) fillWatermarks(p kmsg.FetchResponseTopicPartition, offersLocations bool) {
+func (q *query) fillWatermarks(p kmsg.FetchResponseTopicPartition) {
 	if q.err = kerr.ErrorForCode(p.ErrorCode); q.err == kerr.OffsetOutOfRange { //nolint:errorlint // never wrapped
 		q.err = kerr.OffsetNotAvailable // the log moved between our two requests
 	}
@@ -127,5 +145,4 @@ func (q *query) fillWatermarks(p kmsg.FetchResponseTopicPartition, offersLocatio
 	v.HighWatermark, v.LastStable = p.HighWatermark, p.LastStableOffset
 	v.LogStart = max(v.LogStart, p.LogStartOffset)
 	v.BrokerStart, v.LocalStart = v.LogStart, max(v.LocalStart, v.LogStart)
-	v.OffersLocations = offersLocations
 }

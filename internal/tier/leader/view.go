@@ -43,8 +43,9 @@ type View struct {
 
 	Lineage Lineage
 
-	// OffersLocations is true if the leader speaks KIP-1248.
-	OffersLocations bool
+	// OffersLocations is true if the leader speaks KIP-1248, and OffersLocationOnly if
+	// it can also be asked for one with no risk that it reads remotely.
+	OffersLocations, OffersLocationOnly bool
 }
 
 // Key returns the partition's key.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/internal/tier/leader"
@@ -13,12 +14,20 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
+// slowLocationTries is how often a gateway is asked while it says that it is still looking.
+// It waits some seconds before each such answer.
+const slowLocationTries = 12
+
 var errDeclined = errors.New("the leader gave no usable location for a tiered offset")
 
 // fromBroker asks a KIP-1248 leader where offset is.
 func (p Source) fromBroker(ctx context.Context, v *leader.View, offset int64) (Location, error) {
 	committed := p.Committed
-	reply, err := p.finder.Cluster.Fetch(ctx, v, leader.Fetch{Offset: offset, MaxBytes: 1, Committed: committed, Locate: true})
+	ask := leader.Fetch{Offset: offset, MaxBytes: 1, Committed: committed, Locate: true, LocationOnly: v.OffersLocationOnly}
+	reply, err := p.finder.Cluster.Fetch(ctx, v, ask)
+	for tries := 1; ask.LocationOnly && errors.Is(err, kerr.RequestTimedOut) && tries < slowLocationTries; tries++ {
+		reply, err = p.finder.Cluster.Fetch(ctx, v, ask)
+	}
 	if err != nil {
 		return Location{}, fmt.Errorf("asking the leader for a location: %w", err)
 	}
@@ -28,6 +37,8 @@ func (p Source) fromBroker(ctx context.Context, v *leader.View, offset int64) (L
 		return Location{}, fmt.Errorf("%w: %w", errDeclined, err)
 	case !ok && offset >= v.LocalStart:
 		return Location{}, errUncovered
+	case !ok && ask.LocationOnly:
+		return Location{}, errors.New("the gateway knows of no segment at this offset")
 	case !ok:
 		return Location{}, errDeclined
 	case told.Format != kip1248.FormatApacheKafkaV1:
@@ -35,7 +46,7 @@ func (p Source) fromBroker(ctx context.Context, v *leader.View, offset int64) (L
 	}
 	loc, err := choose(fromSlice([]remotereader.Segment{{
 		Partition: v.Partition, ID: told.SegmentID, StartOffset: told.StartOffset, EndOffset: told.EndOffset,
-		Size: told.Size, MaxTimestamp: told.MaxTimestamp, CustomMetadata: told.CustomMetadata,
+		Size: told.Size, MaxTimestamp: told.MaxTimestamp, CustomMetadata: told.CustomMetadata, TxnIndexEmpty: told.TxnIndexEmpty,
 	}}, nil), v, offset)
 	loc.Until = min(loc.Until, told.LastOffset+1)
 	if committed {
@@ -45,7 +56,7 @@ func (p Source) fromBroker(ctx context.Context, v *leader.View, offset int64) (L
 		return Location{}, fmt.Errorf("%w: segment %s does not hold offset %d", errDeclined, told.SegmentID, offset)
 	}
 	loc.Position = told.Position
-	loc.Aborted, loc.AbortedKnown = abortedIn(reply), committed
+	loc.Aborted, loc.AbortedKnown = abortedIn(reply), committed && !told.AbortedOmitted
 	return loc, nil
 }
 

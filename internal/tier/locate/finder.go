@@ -23,8 +23,8 @@ type Config struct {
 	// User, if not nil, replaces the automatic locators.
 	User UserLocator
 
-	// NoKIP1248 never asks a leader for a location. That is a fetch of a tiered
-	// offset, which a leader may answer with records.
+	// NoKIP1248 asks no leader for a location, unless it is a gateway. That is a fetch
+	// of a tiered offset, which a broker may answer with records.
 	NoKIP1248 bool
 
 	// TopicIDs chooses among a topic's incarnations when there is no Cluster.

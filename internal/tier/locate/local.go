@@ -13,7 +13,7 @@ func (p *Partition) AbortedAcross(ctx context.Context, offset int64) (aborted []
 	if p.finder.Cluster == nil {
 		return nil, false, nil
 	}
-	reply, err := p.finder.Cluster.Fetch(ctx, p.View(), leader.Fetch{Offset: offset, MaxBytes: 1, Committed: true})
+	reply, err := p.finder.Cluster.Fetch(ctx, p.View(), leader.Fetch{Offset: offset, MaxBytes: 1, Committed: true, ExactAborted: true})
 	if err != nil || len(reply.RecordBatches) == 0 {
 		return nil, false, err
 	}

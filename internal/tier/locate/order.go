@@ -35,7 +35,7 @@ func (p *Partition) order(v *leader.View) (order, passed []string) {
 		order = []string{ByBroker, ByListing, ByMetadata}
 	}
 	switch {
-	case p.finder.NoKIP1248:
+	case p.finder.NoKIP1248 && !v.OffersLocationOnly:
 		order = order[1:]
 	case !v.OffersLocations:
 		order, passed = order[1:], []string{"the leader does not speak KIP-1248"}

@@ -1,6 +1,6 @@
 // Package kip1248 carries the fields of KIP-1248 in tagged fields of Fetch v12
-// and later. The encoding is provisional and no released broker speaks it;
-// docs/kip-1248.md specifies it.
+// and later. The encoding is provisional: ktier's gateway speaks it, and no
+// released broker does. docs/kip-1248.md specifies it.
 //
 // Kafka numbers its own tags from 0 and skips unknown ones, so a stock broker
 // treats a tagged request as an ordinary fetch.
@@ -26,6 +26,9 @@ const (
 	tagFormats   = 12481 // request: SupportedStorageFormatVersions
 	tagSupported = 12480 // response: RemoteLogSegmentLocationSupported
 	tagLocation  = 12480 // response partition: RemoteLogSegmentLocation
+
+	tagAbortedOmitted = 0 // location: AbortedTransactionsOmitted
+	tagTxnIndexEmpty  = 1 // location: TxnIndexEmpty
 )
 
 // A Location tells a consumer where in object storage its fetch offset lies.
@@ -46,8 +49,16 @@ type Location struct {
 	LastOffset int64
 
 	// Position is a batch boundary at or before the batch that holds the fetch
-	// offset. It comes from the offset index, so it is only a hint.
+	// offset. It comes from the offset index, so it is only a hint. It is -1
+	// if the consumer must read that index itself.
 	Position int64
+
+	// AbortedOmitted is true if the reply's AbortedTransactions says nothing, so
+	// that the consumer must decide transactions itself.
+	AbortedOmitted bool
+
+	// TxnIndexEmpty is true if the segment is known to hold no abort marker.
+	TxnIndexEmpty bool
 }
 
 // SetRequest asks for locations of segments in any of the given formats. Below
@@ -89,10 +100,7 @@ func ParseRequest(req *kmsg.FetchRequest) (formats []string, requested bool, err
 func Announce(resp *kmsg.FetchResponse) { resp.UnknownTags.Set(tagSupported, []byte{1}) }
 
 // Announced reports whether resp comes from a broker that gives locations.
-func Announced(resp *kmsg.FetchResponse) bool {
-	flag, _ := find(&resp.UnknownTags, tagSupported)
-	return len(flag) == 1 && flag[0] != 0
-}
+func Announced(resp *kmsg.FetchResponse) bool { return isSet(&resp.UnknownTags, tagSupported) }
 
 // SetLocation puts l in a partition's reply.
 func SetLocation(p *kmsg.FetchResponseTopicPartition, l Location) {
@@ -102,7 +110,14 @@ func SetLocation(p *kmsg.FetchResponseTopicPartition, l Location) {
 	for _, n := range []int64{l.StartOffset, l.EndOffset, l.Size, l.MaxTimestamp, l.LastOffset, l.Position} {
 		b = kbin.AppendInt64(b, n)
 	}
-	p.UnknownTags.Set(tagLocation, append(b, 0))
+	var tags kmsg.Tags
+	if l.AbortedOmitted {
+		tags.Set(tagAbortedOmitted, []byte{1})
+	}
+	if l.TxnIndexEmpty {
+		tags.Set(tagTxnIndexEmpty, []byte{1})
+	}
+	p.UnknownTags.Set(tagLocation, tags.AppendEach(kbin.AppendUvarint(b, uint32(tags.Len()))))
 }
 
 // ParseLocation returns the location in a partition's reply, if it has one. The
@@ -129,8 +144,13 @@ func ParseLocation(p *kmsg.FetchResponseTopicPartition) (l Location, ok bool, er
 		Position:       r.Int64(),
 	}
 	for n := r.Uvarint(); n > 0 && r.Ok(); n-- {
-		r.Uvarint()
-		r.Span(int(r.Uvarint()))
+		// A malformed flag is read in the way that makes the consumer check more.
+		switch tag, flag := r.Uvarint(), r.Span(int(r.Uvarint())); tag {
+		case tagAbortedOmitted:
+			l.AbortedOmitted = !bytes.Equal(flag, []byte{0})
+		case tagTxnIndexEmpty:
+			l.TxnIndexEmpty = len(flag) == 1 && flag[0] != 0
+		}
 	}
 	switch {
 	case !r.Ok() || len(r.Src) > 0:
@@ -142,6 +162,11 @@ func ParseLocation(p *kmsg.FetchResponseTopicPartition) (l Location, ok bool, er
 		return Location{}, false, fmt.Errorf("KIP-1248 location of segment %s has size %d", l.SegmentID, l.Size)
 	}
 	return l, true, nil
+}
+
+func isSet(tags *kmsg.Tags, tag uint32) bool {
+	flag, _ := find(tags, tag)
+	return len(flag) == 1 && flag[0] != 0
 }
 
 func find(tags *kmsg.Tags, tag uint32) (data []byte, ok bool) {
