@@ -54,8 +54,7 @@ type rig struct {
 	report  report
 }
 
-// BenchmarkBackfill prints its own table; run it with -benchtime 1x.
-func BenchmarkBackfill(b *testing.B) {
+func newRig(b *testing.B) *rig {
 	size, err := humanize.ParseBytes(*sizeFlag)
 	must(b, err)
 	r := &rig{size: int64(size), command: buildCommand(b)}
@@ -65,6 +64,12 @@ func BenchmarkBackfill(b *testing.B) {
 		"log.message.timestamp.after.max.ms": "9223372036854775807",
 	}})
 	r.store = startStore(b, r.broker.TierDir)
+	return r
+}
+
+// BenchmarkBackfill prints its own table; run it with -benchtime 1x.
+func BenchmarkBackfill(b *testing.B) {
+	r := newRig(b)
 	defer r.report.print()
 
 	b.Run("1KiB", func(b *testing.B) {
@@ -126,7 +131,7 @@ func (r *rig) usual(b *testing.B, w *workload) []named {
 }
 
 func (r *rig) role(b *testing.B, w *workload, part role) reader {
-	part.Brokers, part.Topic, part.Records, part.Storage = r.broker.Addr, w.topic, w.records, cmp.Or(part.Storage, r.store.s3URL(""))
+	part.Brokers, part.Topic, part.Records, part.Storage = cmp.Or(part.Brokers, r.broker.Addr), w.topic, w.records, cmp.Or(part.Storage, r.store.s3URL(""))
 	return part.command(b)
 }
 

@@ -84,3 +84,10 @@ func (b *Broker) createUser(tb testing.TB) {
 		})
 	}
 }
+
+// As returns the broker with another User, who can log in with a Token only.
+func (b *Broker) As(user string) *Broker {
+	other := *b
+	other.User, other.Password = user, ""
+	return &other
+}
