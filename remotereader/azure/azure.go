@@ -28,9 +28,10 @@ type Store struct {
 	client  *container.Client
 	inOrder bool // the endpoint is Azure's own, which documents its order
 
-	// Both are nil if the client is the user's.
+	// These are nil if the client is the user's.
 	transport  *http.Transport
 	credential *sharedCredential
+	signer     *signer
 }
 
 // New returns a store that reads through client, with the SDK's retries turned

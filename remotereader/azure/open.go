@@ -48,14 +48,14 @@ func Open(_ context.Context, containerName string, options Options) (*Store, err
 	if options.Credential != nil {
 		options.Credential = credential
 	}
-	client, err := newClient(containerName, options, &container.ClientOptions{
-		ClientOptions: azcore.ClientOptions{Transport: httpstore.NewClient(transport), PerCallPolicies: []policy.Policy{PinVersion()}},
-	})
+	clientOptions := azcore.ClientOptions{Transport: httpstore.NewClient(transport), PerCallPolicies: []policy.Policy{PinVersion()}}
+	client, err := newClient(containerName, options, &container.ClientOptions{ClientOptions: clientOptions})
 	if err != nil {
 		return nil, fmt.Errorf("azure: %w", err)
 	}
 	store := New(client)
 	store.transport, store.credential = transport, credential
+	store.signer = newSigner(containerName, client.URL(), options, clientOptions)
 	return store, nil
 }
 

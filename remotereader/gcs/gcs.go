@@ -27,6 +27,7 @@ type Store struct {
 	client    *storage.Client
 	transport *http.Transport
 	tokens    *sharedTokens
+	signer    *signer
 	inOrder   bool // the endpoint is Google's own, which documents its order
 }
 

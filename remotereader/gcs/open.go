@@ -49,13 +49,15 @@ func Open(ctx context.Context, bucket string, options Options) (*Store, error) {
 	ctx = context.WithoutCancel(ctx)
 
 	transport, tokens := httpstore.NewTransport(), new(sharedTokens)
-	authenticated, err := authenticate(ctx, transport, tokens, options)
+	signer := &signer{userProject: options.UserProject, insecure: strings.HasPrefix(options.Endpoint, "http://")}
+	authenticated, err := authenticate(ctx, transport, tokens, signer, options)
 	if err != nil {
 		return nil, fmt.Errorf("gcs: %w", httpstore.CredentialsError(err))
 	}
+	signer.client = httpstore.NewClient(authenticated)
 	// The transport adds the token. Without the second option, the SDK would
 	// search for credentials of its own.
-	opts := []option.ClientOption{option.WithHTTPClient(httpstore.NewClient(authenticated)), option.WithoutAuthentication()}
+	opts := []option.ClientOption{option.WithHTTPClient(signer.client), option.WithoutAuthentication()}
 	if options.Endpoint != "" {
 		base := strings.TrimSuffix(strings.TrimSuffix(options.Endpoint, "/"), "/storage/v1")
 		opts = append(opts, option.WithEndpoint(base+"/storage/v1/"))
@@ -65,13 +67,14 @@ func Open(ctx context.Context, bucket string, options Options) (*Store, error) {
 		return nil, fmt.Errorf("gcs: %s", httpstore.Redact(err.Error()))
 	}
 	store := New(client.Bucket(bucket).UserProject(options.UserProject))
-	store.client, store.transport, store.tokens = client, transport, tokens
+	store.client, store.transport, store.tokens, store.signer = client, transport, tokens, signer
 	store.inOrder = os.Getenv(emulatorVariable) == "" && (options.Endpoint == "" || httpstore.InDomain(options.Endpoint, "googleapis.com"))
 	return store, nil
 }
 
-// authenticate returns a transport that gets its tokens through tokens.
-func authenticate(ctx context.Context, base http.RoundTripper, tokens *sharedTokens, options Options) (http.RoundTripper, error) {
+// authenticate returns a transport that gets its tokens through tokens, and tells signer whose
+// they are.
+func authenticate(ctx context.Context, base http.RoundTripper, tokens *sharedTokens, signer *signer, options Options) (http.RoundTripper, error) {
 	creds := options.Credentials
 	if creds == nil {
 		if options.Anonymous || os.Getenv(emulatorVariable) != "" {
@@ -84,6 +87,7 @@ func authenticate(ctx context.Context, base http.RoundTripper, tokens *sharedTok
 			return nil, err
 		}
 	}
+	signer.identify(creds.JSON(), options.Credentials == nil)
 	shared := *creds
 	tokens.source, shared.TokenProvider = creds.TokenProvider, tokens
 	return htransport.NewTransport(ctx, base, option.WithAuthCredentials(&shared), option.WithTelemetryDisabled())

@@ -28,13 +28,14 @@ type Store struct {
 
 	givenRegion string
 	region      *atomic.Pointer[string] // givenRegion, until S3 names another
+	regionKnown *atomic.Bool            // SignURL has asked for it
 }
 
 // New returns a store that reads through client, with the SDK's retries turned
 // off for its own calls. The SDK's default transport keeps only 10 idle
 // connections, too few for parallel reads; [Open] makes a better one.
 func New(client *awss3.Client, bucket string) *Store {
-	s := &Store{client: client, bucket: bucket, region: new(atomic.Pointer[string])}
+	s := &Store{client: client, bucket: bucket, region: new(atomic.Pointer[string]), regionKnown: new(atomic.Bool)}
 	s.givenRegion = cmp.Or(client.Options().Region, defaultRegion)
 	s.region.Store(&s.givenRegion)
 	return s
