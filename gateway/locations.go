@@ -34,8 +34,10 @@ func (g *Gateway) takeTags(req *kmsg.FetchRequest) (fetchTags, error) {
 	if err != nil {
 		return fetchTags{}, fmt.Errorf("%w: %w", errMalformed, err)
 	}
-	_, sidecar := g.reader.(remotereader.Sidecar) // whose segments have no IDs
-	tags := fetchTags{announced: requested && !sidecar, exactAborted: kip1248.ExactAborted(req)}
+	// A location needs IDs. A sidecar's segments have none, and with NoBroker clients are
+	// not told the topic's.
+	_, sidecar := g.reader.(remotereader.Sidecar)
+	tags := fetchTags{announced: requested && !sidecar && !g.cfg.NoBroker, exactAborted: kip1248.ExactAborted(req)}
 	if tags.announced && slices.Contains(formats, kip1248.FormatApacheKafkaV1) {
 		// The gateway would have to read ahead to list a segment's aborted transactions.
 		tags.locationOnly = kip1248.LocationOnly(req)
@@ -148,9 +150,9 @@ func (f *fetch) addLocation(ctx context.Context, p *fetchPart) (errorCode int16)
 		end = min(end, p.reply.LastStableOffset)
 	}
 	switch epoch := p.CurrentLeaderEpoch; {
-	case v.Live() && epoch >= 0 && epoch < v.LeaderEpoch:
+	case epoch >= 0 && epoch < v.LeaderEpoch:
 		return kerr.FencedLeaderEpoch.Code
-	case v.Live() && epoch > v.LeaderEpoch:
+	case epoch > v.LeaderEpoch:
 		return kerr.UnknownLeaderEpoch.Code
 	case p.FetchOffset < v.LogStart:
 		return kerr.OffsetOutOfRange.Code
@@ -161,7 +163,7 @@ func (f *fetch) addLocation(ctx context.Context, p *fetchPart) (errorCode int16)
 	switch {
 	case ctx.Err() != nil:
 		return retriable
-	case errors.Is(err, errViewChanged) || v.Live() && p.partition.log.View().LeaderEpoch != v.LeaderEpoch:
+	case errors.Is(err, errViewChanged) || p.partition.log.View().LeaderEpoch != v.LeaderEpoch:
 		p.partition.doubt() // the probe vouched for another log
 		return retriable
 	case errors.Is(err, locate.ErrNotTiered):
@@ -198,7 +200,7 @@ func (p *partition) locate(ctx context.Context, offset int64) (locate.Location, 
 		v := log.View()
 		var err error
 		// Only a new view can show that the offset has been tiered, and has left the disk.
-		if loc, err = log.Locate(ctx, offset); errors.Is(err, locate.ErrNotTiered) && v.Live() && !v.Taken.After(began) {
+		if loc, err = log.Locate(ctx, offset); errors.Is(err, locate.ErrNotTiered) && !v.Taken.After(began) {
 			if err = log.Refresh(ctx); err != nil {
 				err = fmt.Errorf("%w: %w", errViewChanged, err)
 			} else {

@@ -18,7 +18,10 @@ import (
 // It waits some seconds before each such answer.
 const slowLocationTries = 12
 
-var errDeclined = errors.New("the leader gave no usable location for a tiered offset")
+var (
+	errDeclined     = errors.New("the leader gave no usable location for a tiered offset")
+	errGatewayLacks = errors.New("the gateway found no segment for the offset")
+)
 
 // fromBroker asks a KIP-1248 leader where offset is.
 func (p Source) fromBroker(ctx context.Context, v *leader.View, offset int64) (Location, error) {
@@ -28,7 +31,9 @@ func (p Source) fromBroker(ctx context.Context, v *leader.View, offset int64) (L
 	for tries := 1; ask.LocationOnly && errors.Is(err, kerr.RequestTimedOut) && tries < slowLocationTries; tries++ {
 		reply, err = p.finder.Cluster.Fetch(ctx, v, ask)
 	}
-	if err != nil {
+	if ask.LocationOnly && errors.Is(err, kerr.KafkaStorageError) {
+		return Location{}, errGatewayLacks
+	} else if err != nil {
 		return Location{}, fmt.Errorf("asking the leader for a location: %w", err)
 	}
 	told, ok, err := kip1248.ParseLocation(reply)
@@ -38,7 +43,7 @@ func (p Source) fromBroker(ctx context.Context, v *leader.View, offset int64) (L
 	case !ok && offset >= v.LocalStart:
 		return Location{}, errUncovered
 	case !ok && ask.LocationOnly:
-		return Location{}, errors.New("the gateway knows of no segment at this offset")
+		return Location{}, errGatewayLacks
 	case !ok:
 		return Location{}, errDeclined
 	case told.Format != kip1248.FormatApacheKafkaV1:

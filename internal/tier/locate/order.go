@@ -58,13 +58,14 @@ func (p *Partition) order(v *leader.View) (order, passed []string) {
 func (p Source) askInTurn(ctx context.Context, v *leader.View, offset int64) (loc Location, origin Origin, err error) {
 	order, passed := p.order(v)
 	local := offset >= v.LocalStart
-	var metadataErr, listingErr error
+	var brokerErr, metadataErr, listingErr error
 	for _, locator := range order {
 		switch origin = (Origin{Locator: locator, Why: strings.Join(passed, "; ")}); locator {
 		case ByBroker:
 			if loc, err = p.fromBroker(ctx, v, offset); errors.Is(err, errDeclined) {
 				p.declinedIn = v.LeaderEpoch
 			}
+			brokerErr = err
 		case ByMetadata:
 			loc, err = p.fromMetadata(ctx, v, offset)
 			metadataErr = err
@@ -82,6 +83,9 @@ func (p Source) askInTurn(ctx context.Context, v *leader.View, offset int64) (lo
 	switch {
 	case unreadable:
 		err = listingErr
+	case errors.Is(brokerErr, errGatewayLacks) && !local && (mayNotList || p.finder.lister == nil):
+		// A gateway's client needs no other locator, so their refusals are not the cause.
+		origin, err = Origin{Locator: ByBroker}, brokerErr
 	case errors.Is(metadataErr, errMiss) && mayNotList:
 		// Listing is optional, so its refusal is not the cause.
 		err = fmt.Errorf("%w: %s", errUncovered, listingErr.Error())
