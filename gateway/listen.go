@@ -85,7 +85,7 @@ func (g *Gateway) Listen(ctx context.Context, l Listener) (bootstrap string, err
 func (g *Gateway) findBrokers(ctx context.Context, shareIdentity bool) ([]kmsg.MetadataResponseBroker, error) {
 	if !shareIdentity && g.mayBeKnownByCertificate(ctx) {
 		return nil, errors.New("the gateway connects with a client certificate and no SASL login, so the brokers would take every client for " +
-			"the gateway, with all its permissions: use a SASL listener of the brokers, or choose to share the gateway's identity")
+			"the gateway, with all its permissions: use a SASL listener of the brokers, or share the gateway's identity with --share-identity (Listener.ShareIdentity)")
 	}
 	if err := g.tier.Ping(ctx); err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,6 +22,18 @@ var (
 	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 	runsKtier  = regexp.MustCompile(`(?m)(^\s*|\()ktier `)
 )
+
+// stoppingServe makes "ktier serve" take free loopback ports, whatever it is told, and
+// stops it once it is listening.
+const stoppingServe = `ktier() {
+	[[ $1 == serve ]] || { command ktier "$@"; return; }
+	: >serve.log
+	(exec ktier "$@" --listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0) 2>serve.log &
+	while kill -0 $! && ! grep -q 'listening on' serve.log; do sleep 0.02; done
+	cat serve.log
+	kill $! && wait $!
+}
+`
 
 // ordersCluster returns the variables that the manual's commands use.
 func ordersCluster(t *testing.T, opts embedded.Options) []string {
@@ -41,7 +54,7 @@ func TestTheManualsCommands(t *testing.T) {
 	if _, err := exec.LookPath("bash"); err != nil {
 		t.Skip(err)
 	}
-	config, certPEM, _ := selfSigned(t, net.IPv4(127, 0, 0, 1))
+	config, certPEM, keyPEM := selfSigned(t, net.IPv4(127, 0, 0, 1))
 	config.ClientAuth = tls.NoClientCert
 	open, secured := ordersCluster(t, embedded.Options{}), ordersCluster(t, embedded.Options{
 		ServerTLS: config, ClientTLS: config, SASL: scram.Auth{User: "backfill", Pass: "secret"}.AsSha512Mechanism(),
@@ -61,9 +74,10 @@ func TestTheManualsCommands(t *testing.T) {
 			if ran++; strings.Contains(script, "--tls") {
 				env = secured
 			}
-			shell := exec.CommandContext(polltest.Context(t), "bash", "-ec", script)
+			shell := exec.CommandContext(polltest.Context(t), "bash", "-ec", stoppingServe+script)
 			shell.Dir = t.TempDir()
 			must(t, os.WriteFile(filepath.Join(shell.Dir, "ca.pem"), certPEM, 0o600))
+			must(t, os.WriteFile(filepath.Join(shell.Dir, "gateway.pem"), slices.Concat(certPEM, keyPEM), 0o600))
 			must(t, os.WriteFile(filepath.Join(shell.Dir, "password.txt"), []byte("secret\n"), 0o600))
 			shell.Env = append(shell.Environ(), "AWS_EC2_METADATA_DISABLED=true", "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"))
 			shell.Env = append(shell.Env, env...)

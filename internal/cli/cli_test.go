@@ -16,6 +16,7 @@ func run(t *testing.T, args ...string) (status int, stdout, stderr string) {
 func TestBadUsageIsRefusedByName(t *testing.T) {
 	const source = "--brokers 127.0.0.1:1 --storage file:///tmp "
 	const consume = "consume " + source + "--topic t "
+	const serve = "serve " + source
 	for line, want := range map[string]string{
 		"consum": "Did you mean this?",
 		"consume --storage file:///tmp --topic t": "give --brokers, or --no-broker",
@@ -77,6 +78,26 @@ func TestBadUsageIsRefusedByName(t *testing.T) {
 		consume + "--sasl plain":                                     "needs --sasl-user",
 		consume + "--sasl oauthbearer --sasl-user ann":               "takes a token",
 		consume + "--sasl plain --sasl-password=hunter2 ":            "unknown flag: --sasl-password",
+
+		"serve --storage file:///tmp":                  "give --brokers, or --no-broker",
+		serve + "--listen 9192":                        "want host:port",
+		serve + "--listen localhost:99999":             "want host:port",
+		serve + "--metrics-listen http://localhost:1/": "want host:port",
+		serve + "--listen 0.0.0.0:9192":                "needs --advertised-host",
+		serve + "--advertised-host a:9192":             "with no port",
+		serve + "--advertised-host 0.0.0.0":            "that clients can reach",
+		serve + "--listen-tls-key f":                   "--listen-tls-key needs --listen-tls-cert",
+		serve + "--listen-tls-client-ca f":             "--listen-tls-client-ca needs --listen-tls-cert",
+		serve + "--share-identity":                     "--share-identity needs --tls-cert",
+		serve + "--topic t":                            "would not limit the gateway",
+		serve + "--isolation read_committed":           "each client chooses",
+		serve + "--max-connections 0":                  "--max-connections must be more than 0",
+		serve + "--max-request-size 100":               "that is 100 bytes",
+		serve + "--max-request-size 2GiB":              "less than 2GiB",
+		serve + "--check-period 0":                     "--check-period",
+
+		serve + "--topic-id t=AQIDBAUGBwgJCgsMDQ4PEA":                               "--topic-id needs --no-broker",
+		"serve --no-broker --storage file:///tmp --topic-id AQIDBAUGBwgJCgsMDQ4PEA": "takes TOPIC=ID",
 	} {
 		status, stdout, stderr := run(t, strings.Fields(line)...)
 		if status != exitUsage || stdout != "" || !strings.Contains(stderr, want) || strings.Contains(stderr, "hunter2") {

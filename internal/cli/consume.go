@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"runtime/pprof"
 	"sync"
 	"time"
@@ -98,9 +97,7 @@ exit status is 0 only if everything asked for was printed.`,
 	f.StringVar(&c.format, "format", defaultFormat, "json, none, or a franz-go `layout` such as '%p %o %k %v\\n'")
 	f.Lookup("format").DefValue = "" // which pflag would print with its backslash doubled
 	f.Lookup("format").Usage += " (default '" + defaultFormat + "')"
-	f.Var(parsed(&c.fallback, "policy", "auto", parseFallback), "fallback", "when storage fails, read through the brokers: auto, off, or at a rate such as 20MiB/s")
-	f.Var(parsed(&c.memory, "size", "256MiB", parseMemory), "memory", "the budget for data on its way; 256m and 256MB are 256,000,000 bytes")
-	f.Var(parsed(&c.storageRate, "rate", "", parseRate), "storage-rate", "read no faster than this from storage, as in 200MiB/s")
+	registerReading(cmd, &c.fallback, &c.memory, &c.storageRate)
 	f.BoolVar(&c.abortOpen, "abort-undecided", false, "with --no-broker, treat a transaction that has no marker in the bucket as aborted")
 	f.BoolVar(&c.skipHoles, "skip-holes", false, "go on, with a warning, past offsets that the bucket lacks (--no-broker or --layout pinterest)")
 	f.DurationVar(&c.stallTimeout, "stall-timeout", 2*time.Minute, "fail when storage or the brokers have held a partition up for this long; 0 waits for ever")
@@ -108,7 +105,6 @@ exit status is 0 only if everything asked for was printed.`,
 	f.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile to this file")
 	f.Lookup("cpuprofile").Hidden = true
 	suggest(cmd, "format", "json", "none")
-	suggest(cmd, "fallback", "auto", "off")
 	return cmd
 }
 
@@ -148,9 +144,7 @@ func (c *consumeFlags) validate(cmd *cobra.Command) error {
 
 func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 	ctx, log, began := cmd.Context(), newConsole(cmd.ErrOrStderr()), time.Now()
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(c.memory + c.memory/8 + 64<<20)
-	}
+	limitMemory(c.memory)
 	if c.cpuProfile != "" {
 		stop, err := startProfile(c.cpuProfile)
 		if err != nil {

@@ -87,12 +87,9 @@ func (s *security) options() (opts []kgo.Opt, err error) {
 func (s *security) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{ServerName: s.serverName}
 	if s.ca != "" {
-		data, err := readText(s.ca)
-		if err != nil {
+		var err error
+		if config.RootCAs, err = readCertPool(s.ca); err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(data) {
-			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", s.ca)
 		}
 	}
 	if s.cert != "" {
@@ -106,8 +103,22 @@ func (s *security) tlsConfig() (*tls.Config, error) {
 }
 
 func (s *security) clientCertificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-	cert, certErr := readText(s.cert)
-	key, keyErr := readText(cmp.Or(s.key, s.cert))
+	return readKeyPair(s.cert, s.key)
+}
+
+func readCertPool(file string) (*x509.CertPool, error) {
+	data, err := readText(file)
+	pool := x509.NewCertPool()
+	if err == nil && !pool.AppendCertsFromPEM(data) {
+		err = fmt.Errorf("%s holds no PEM certificate", file)
+	}
+	return pool, err
+}
+
+// readKeyPair looks for the key in the certificate's file if keyFile is empty.
+func readKeyPair(certFile, keyFile string) (*tls.Certificate, error) {
+	cert, certErr := readText(certFile)
+	key, keyErr := readText(cmp.Or(keyFile, certFile))
 	pair, err := tls.X509KeyPair(cert, key)
 	return &pair, cmp.Or(certErr, keyErr, err)
 }
