@@ -50,6 +50,15 @@ func TestAProgramWithNoCloudGetsFewModules(t *testing.T) {
 	}
 }
 
+// The examples and the tests of other clients use sarama and kafka-go.
+func TestTheGatewayBringsNoOtherKafkaClient(t *testing.T) {
+	modules := tidyModules(t, "gateway", "remotereader/aiven", "remotereader/file")
+	others := []string{"github.com/IBM/sarama", "github.com/segmentio/", "github.com/jcmturner/"}
+	if len(modules) > maxModules || slices.ContainsFunc(modules, func(name string) bool { return hasAnyPrefix(name, others) }) {
+		t.Errorf("go.sum has %d modules, want at most %d and none of %v:\n%s", len(modules), maxModules, others, strings.Join(modules, "\n"))
+	}
+}
+
 func TestAProgramGetsOnlyItsOwnCloudsModules(t *testing.T) {
 	for _, store := range stores {
 		t.Run(store, func(t *testing.T) {
