@@ -2,14 +2,11 @@ package main
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"regexp"
-	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/testing/corpus"
 	"github.com/ktier/ktier/internal/testing/embedded"
@@ -133,7 +130,7 @@ func TestCorpusWithNoBroker(t *testing.T) {
 				for _, p := range topic.Partitions {
 					records, until := got[p.ID], known.Partition(p.ID).State().TieredEnd
 					if committed {
-						if open := firstOpenTransaction(t, cluster, topic.Name, p.ID, until); open < until {
+						if open := polltest.FirstOpenTransaction(t, cluster.ClientOpts(), topic.Name, p.ID, until); open < until {
 							status, until = 1, open
 							r.want(1, fmt.Sprintf("%s-%d at offset %d from storage (undecided)", topic.Name, p.ID, open))
 						}
@@ -149,30 +146,6 @@ func TestCorpusWithNoBroker(t *testing.T) {
 				}
 			})
 		})
-	}
-}
-
-// firstOpenTransaction uses plain franz-go to find the first offset of a
-// transaction that has no marker before end. It returns end if there is none.
-func firstOpenTransaction(t *testing.T, cluster *embedded.Cluster, topic string, partition int32, end int64) int64 {
-	cl, err := kgo.NewClient(append(cluster.ClientOpts(), kgo.KeepControlRecords(),
-		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {partition: kgo.NewOffset().AtStart()}}))...)
-	must(t, err)
-	defer cl.Close()
-	open := map[int64]int64{-1: end}
-	for ctx := polltest.Context(t); ; {
-		fetches := cl.PollFetches(ctx)
-		must(t, fetches.Err())
-		for r := range fetches.RecordsAll() {
-			switch _, began := open[r.ProducerID]; {
-			case r.Offset >= end:
-				return slices.Min(slices.Collect(maps.Values(open)))
-			case r.Attrs.IsControl():
-				delete(open, r.ProducerID)
-			case r.Attrs.IsTransactional() && !began:
-				open[r.ProducerID] = r.Offset
-			}
-		}
 	}
 }
 

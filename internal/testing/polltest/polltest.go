@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"testing"
@@ -149,6 +150,35 @@ func Oracle(tb testing.TB, base []kgo.Opt, topic string, committed bool) Records
 		})
 	}
 	return want
+}
+
+// FirstOpenTransaction uses plain franz-go to find the first offset of a
+// transaction that has no marker before end. It returns end if there is none.
+func FirstOpenTransaction(tb testing.TB, base []kgo.Opt, topic string, partition int32, end int64) int64 {
+	tb.Helper()
+	cl, err := kgo.NewClient(append(slices.Clone(base), kgo.KeepControlRecords(),
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {partition: kgo.NewOffset().AtStart()}}))...)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	defer cl.Close()
+	open := map[int64]int64{-1: end}
+	for ctx := Context(tb); ; {
+		fetches := cl.PollFetches(ctx)
+		if err := fetches.Err(); err != nil {
+			tb.Fatal(err)
+		}
+		for r := range fetches.RecordsAll() {
+			switch _, began := open[r.ProducerID]; {
+			case r.Offset >= end:
+				return slices.Min(slices.Collect(maps.Values(open)))
+			case r.Attrs.IsControl():
+				delete(open, r.ProducerID)
+			case r.Attrs.IsTransactional() && !began:
+				open[r.ProducerID] = r.Offset
+			}
+		}
+	}
 }
 
 // Diff names the first difference between two sets of records, or returns nil.

@@ -33,16 +33,23 @@ func Require(tb testing.TB) {
 	}
 }
 
-// A jvm runs the classes of one Kafka release.
-type jvm struct{ java, jars string }
-
-func findJVM(tb testing.TB, version string) jvm {
+// Jars returns the folder that holds one of Versions, its Java client included.
+func Jars(tb testing.TB, version string) string {
 	tb.Helper()
 	Require(tb)
 	jars := filepath.Join(os.Getenv(jarsVariable), version)
 	if _, err := os.Stat(filepath.Join(jars, "kafka_2.13-"+version+".jar")); err != nil {
 		tb.Fatalf("%s lacks Kafka %s, run .ci/kafka-jars.sh: %v", jarsVariable, version, err)
 	}
+	return jars
+}
+
+// A jvm runs the classes of one Kafka release.
+type jvm struct{ java, jars string }
+
+func findJVM(tb testing.TB, version string) jvm {
+	tb.Helper()
+	jars := Jars(tb, version)
 	java, err := exec.LookPath("java")
 	if err != nil {
 		tb.Fatalf("Kafka needs Java 17 or later: %v", err)
