@@ -10,8 +10,9 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// An authority has the last word on what exists: the partitions' leaders, or the
-// bucket alone when the cluster is lost. A Tier has its exported methods.
+// An authority says which topics, partitions and offsets exist. It is the cluster's
+// brokers, or the bucket alone if no broker is configured. Tier embeds one, so the
+// exported methods here are also Tier's.
 type authority interface {
 	// Ping fails at once if no seed broker can be reached.
 	Ping(ctx context.Context) error
@@ -24,11 +25,11 @@ type authority interface {
 	AwaitTopic(ctx context.Context, name string) Topic
 
 	// HighestEnd returns the highest of the partitions' high watermarks, or -1 with no
-	// leader. It fails only if a leader cannot be reached even after an election, and
-	// calls waiting, once, if it starts to wait for one.
+	// broker. It fails only if a leader cannot be reached even after an election. If it
+	// has to wait for an election, it calls waiting once.
 	HighestEnd(ctx context.Context, topic string, partitions []int32, waiting func(error)) (int64, error)
 
-	// LeaderViews returns a view of each partition from its leader, or nil with none.
+	// LeaderViews returns a view of each partition from its leader, or nil with no broker.
 	LeaderViews(ctx context.Context, topic string, partitions []int32) ([]*leader.View, error)
 
 	// Uploads returns what the metadata topic says of the partitions, which with no
@@ -38,7 +39,8 @@ type authority interface {
 	// TopicConfigs returns the settings of those topics that it may describe.
 	TopicConfigs(ctx context.Context, names []string) map[string]map[string]string
 
-	// Fetch makes one fetch from a partition's leader. With none, the reply is empty.
+	// Fetch makes one fetch from a partition's leader. With no broker, the reply is
+	// empty.
 	Fetch(ctx context.Context, v *leader.View, f leader.Fetch) (*kmsg.FetchResponseTopicPartition, error)
 
 	// OffsetAfter and NewestTimestamp answer as ListOffsets does, or with -1 for none.
@@ -50,6 +52,6 @@ type authority interface {
 
 // A Topic is the outcome of looking one up.
 type Topic struct {
-	Partitions []int32 // rising
+	Partitions []int32 // in rising order
 	Err        error
 }

@@ -29,7 +29,8 @@ type leaders struct {
 
 func (l leaders) close() { l.Close() }
 
-// Ping tries each seed once, where a request would go round them for half a minute.
+// Ping tries each seed broker once. An ordinary request would keep retrying them for half
+// a minute.
 func (l leaders) Ping(ctx context.Context) error {
 	err := l.client.Ping(ctx)
 	if err != nil {
@@ -92,8 +93,9 @@ func (l leaders) HighestEnd(ctx context.Context, topic string, partitions []int3
 	return highest, err
 }
 
-// listEnds asks the leaders at their advertised addresses. It leaves any other fault
-// than an unreachable leader to whatever reads the partitions, which explains it better.
+// listEnds returns the highest of the partitions' high watermarks. Its only failure is a
+// leader that cannot be reached at its advertised address. It ignores other errors,
+// because reading the partitions will report them with more detail.
 func (l leaders) listEnds(ctx context.Context, topic string, partitions []int32) (highest int64, err error) {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: topic}}

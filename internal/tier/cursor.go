@@ -24,8 +24,8 @@ const (
 // that an unclean election has cut off.
 var ErrLeftLog = errors.New("the position is no longer in the log")
 
-// A Request says what a cursor is to read. Isolation and form belong to the request,
-// so one Tier serves every kind of reader.
+// A Request says what a cursor is to read. Each request has its own isolation level and
+// its own choice of records or raw batches, so one Tier serves every kind of reader.
 type Request struct {
 	// From is the first offset, with the leader epoch of the one before it, or -1.
 	// Until is the offset to stop before, or leader.Unbounded.
@@ -44,7 +44,8 @@ type Step struct {
 	// Next is the cursor's position after the step.
 	Next kgo.EpochOffset
 
-	// Chunk has records or raw batches. It holds memory until the caller gives that back.
+	// Chunk has records or raw batches. It counts against the memory budget until the
+	// caller calls its Consumed or Discard.
 	Chunk *pipeline.Chunk
 
 	// Skipped is how many offsets were passed over for Request.NotBefore.
@@ -56,8 +57,8 @@ type Step struct {
 	// Handoff is a cursor's last step, if a broker must serve what comes next.
 	Handoff *Handoff
 
-	// Undecided is a cursor's last step, if the bucket alone is being read and ends
-	// before the marker of the next transaction.
+	// Undecided is a cursor's last step if there is no broker, and the bucket ends before
+	// the commit or abort marker of the next transaction.
 	Undecided *StorageError
 }
 
@@ -103,9 +104,10 @@ func (t *Tier) Open(p *Partition, r Request) *Cursor {
 }
 
 // Next waits for the next step. It returns io.EOF at the end of the range, and
-// [ErrLeftLog] if the position has left the log; the cursor has then finished, as it has
-// after a last step. After any other error, such as a [StorageError] or a leader's
-// refusal, nothing has been skipped and the cursor keeps trying.
+// [ErrLeftLog] if the position is no longer in the log. The cursor is finished after
+// either, and after a Handoff or Undecided step. After any other error, such as a
+// [StorageError] or a leader's refusal, nothing has been skipped and the cursor keeps
+// trying.
 func (c *Cursor) Next(ctx context.Context) (Step, error) {
 	c.mu.Lock()
 	c.idleSince = time.Time{}

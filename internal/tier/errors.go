@@ -29,7 +29,7 @@ type StorageError struct {
 	// the broker was not asked.
 	BrokerErr error
 
-	segmentEnd int64 // the first offset after the bad location; 0 if there is none
+	segmentEnd int64 // the first offset after the segment that failed; 0 if unknown
 }
 
 func (e *StorageError) Error() string {
@@ -63,7 +63,8 @@ func NewStorageError(key leader.Key, offset int64, err error) *StorageError {
 	return e
 }
 
-// ReasonFor classifies a failure. It prefers what the store said to what we were doing at the time.
+// ReasonFor classifies a failure. If err matches several kinds, the store's own error
+// wins over the step that met it: a listing that was denied is Denied, not Unlocated.
 func ReasonFor(err error) fallback.Reason {
 	for _, kind := range []struct {
 		err    error
@@ -87,8 +88,8 @@ func ReasonFor(err error) fallback.Reason {
 	return fallback.Unavailable
 }
 
-// asHole returns the hole at offset that a failure of storage amounts to, if
-// any. The rest of a damaged or missing log is one if no broker has it.
+// asHole reports whether err means that there is a hole at offset, and returns the hole.
+// The rest of a corrupt or missing segment counts as a hole where no broker has it.
 func asHole(err error, v *leader.View, offset int64) (*locate.HoleError, bool) {
 	if hole, ok := errors.AsType[*locate.HoleError](err); ok {
 		return hole, hole.From == offset

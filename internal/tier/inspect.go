@@ -15,7 +15,8 @@ import (
 // cursor's own locators and pipeline, but get the first failure, with no retry and no
 // fallback.
 
-// StoredTopics returns every incarnation of a topic that the bucket holds.
+// StoredTopics returns each topic ID that the bucket holds under a name. There are
+// several if the topic was deleted and created again.
 func (t *Tier) StoredTopics(ctx context.Context, name string) ([]remotereader.StoredTopic, error) {
 	lister, ok := t.cfg.Reader.(remotereader.SegmentLister)
 	if !ok {

@@ -40,7 +40,8 @@ type Partition struct {
 	key     leader.Key
 	locator *locate.Partition
 
-	// lastServed is the Tier's age when storage last served the partition, or 0.
+	// lastServed is when storage last gave the partition a batch, in nanoseconds since
+	// the Tier was created, or 0 if it never has.
 	lastServed atomic.Int64
 
 	mu       sync.Mutex // guards the fields below
@@ -83,7 +84,8 @@ func (p *Partition) FirstView(ctx context.Context) (*leader.View, error) {
 }
 
 // AwaitView retries until it has a new view, and returns false if ctx ends first. Like
-// franz-go, it reports refusals but not outages. offset is for the reports.
+// franz-go, it passes report the errors with which a broker refuses, but not those of a
+// broker that is down. A failure of the bucket is reported too, as one at offset.
 func (p *Partition) AwaitView(ctx context.Context, offset int64, report func(error)) bool {
 	for tries := 1; ; tries++ {
 		err := p.Refresh(ctx)
@@ -118,7 +120,8 @@ func ViewWait(tries int) time.Duration {
 	return min(firstViewWait<<min(tries-1, 10), longestViewWait)
 }
 
-// Doubt forgets what led to a read that failed with err.
+// Doubt drops the cached segment metadata that may have caused a read to fail with err,
+// so that the next attempt looks the segment up again.
 func (p *Partition) Doubt(ctx context.Context, err error) { p.locator.Doubt(ctx, err) }
 
 // mayFallBack reports whether a broker may be asked for a tiered offset.
@@ -128,7 +131,7 @@ func (p *Partition) mayFallBack(offset int64) bool {
 
 // noteServed records that storage has given the partition a batch.
 func (p *Partition) noteServed() {
-	p.lastServed.Store(max(int64(time.Since(p.tier.born)), p.lastServed.Load()) + 1)
+	p.lastServed.Store(max(int64(time.Since(p.tier.created)), p.lastServed.Load()) + 1)
 	p.tier.served.Store(true)
 }
 

@@ -58,9 +58,10 @@ func (l Log) Resolve(ctx context.Context, at Place) (int64, error) {
 	return at.At, nil
 }
 
-// ResolveEnd is Resolve for the place to stop at. If the end stands for a time, it can
-// lie past the last stable offset: the read must wait for an open transaction, not stop
-// at it. The result is locate.OpenEnd if the log's end will be known only on reaching it.
+// ResolveEnd is Resolve for the place to stop at. byTime says that the end stands for a
+// time. The result can then lie past the last stable offset, so that the read waits for
+// an open transaction instead of stopping at it. The result is locate.OpenEnd if the
+// log's end will be known only on reaching it.
 func (l Log) ResolveEnd(ctx context.Context, at Place, byTime bool) (int64, error) {
 	if at.Kind == AtEnd && at.Relative >= 0 && l.locator.EndInDoubt() {
 		return locate.OpenEnd, nil
@@ -99,8 +100,9 @@ func (l Log) confirmEndFor(ctx context.Context, at Place) error {
 	return nil
 }
 
-// findTime searches the tier itself, and only then asks the leader, which so
-// has no need to read remotely.
+// findTime returns the first offset stamped at or after millis, or else the log's end. It
+// searches the tiered segments before it asks the leader, so that the leader does not
+// have to read from storage.
 func (l Log) findTime(ctx context.Context, millis int64) (int64, error) {
 	t, v := l.tier, l.View()
 	end := max(v.End(l.Committed), v.LogStart)

@@ -18,12 +18,12 @@ import (
 // Tier. A wrong prefix makes every partition's segment look bad.
 const segmentProbesPerSecond = 20
 
-// A prober paces the attempts to return to storage, called probes. Partitions
-// that wait for the whole bucket take turns, so that the Tier makes one probe
-// after each back-off. A partition that waits for one segment keeps its own
-// schedule, since its probes say nothing about the others.
+// A prober schedules probes, which are trial reads that show whether storage works again.
+// After a failure that concerns the whole bucket, the partitions take turns, so that the
+// Tier makes one probe after each back-off. After a failure of one segment, the partition
+// keeps its own schedule, since its probes say nothing about the others.
 type prober struct {
-	turn          chan struct{} // its holder owns failures
+	turn          chan struct{} // a lock, held while backing off and probing; guards failures
 	failures      int
 	segmentProbes *rate.Limiter
 
@@ -35,7 +35,7 @@ type prober struct {
 type waiter struct {
 	Log
 	position func() kgo.EpochOffset // which moves on while a broker serves
-	report   func(error)            // is given failures that no broker makes up for
+	report   func(error)            // is given the failures for which there is no fallback
 	nudged   chan struct{}          // makes it probe out of turn
 }
 
@@ -116,8 +116,9 @@ func (pr *prober) nudgeLastServed(failed *waiter) {
 	}
 }
 
-// probe reads the next batch from storage, as a real read would, and drops it. It
-// also returns true if the reader has something else to deal with first.
+// probe reads the next batch from storage, drops it, and reports whether that worked. It
+// also returns true if storage is no longer what stops the reader, as when the position
+// has left the log or is past the end of the tier.
 func (w *waiter) probe(ctx context.Context) bool {
 	t, at := w.tier, w.position()
 	if !w.View().Holds(at) {

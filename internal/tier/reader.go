@@ -14,9 +14,9 @@ import (
 	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
-// stretchSegments is how many segments a read with NotBefore locates ahead, in
+// skipLookahead is how many segments a read with NotBefore locates ahead, in
 // search of one to skip.
-const stretchSegments = 64
+const skipLookahead = 64
 
 // A result is what one call of Cursor.Next returns.
 type result struct {
@@ -65,7 +65,8 @@ func (r *reader) stop() {
 	}
 }
 
-// pop takes the first result. The last one stays, to be returned again.
+// pop removes and returns the oldest result. A result that is marked last is not removed,
+// so every later call returns it again.
 func (r *reader) pop() (res result, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -156,7 +157,7 @@ func (r *reader) skipOldSegments(ctx context.Context) (end int64) {
 		return until
 	}
 	end = r.at.Offset
-	for located := 0; end < until && located < stretchSegments; {
+	for located := 0; end < until && located < skipLookahead; {
 		loc, err := r.Locate(ctx, end)
 		switch start := r.at.Offset; {
 		case err != nil:
@@ -174,8 +175,9 @@ func (r *reader) skipOldSegments(ctx context.Context) (end int64) {
 	return end
 }
 
-// recover acts on a failure of storage under the view was, and reports whether to go
-// on. The leader is asked first, since retention or an election may explain it.
+// recover handles a failure of storage, and reports whether to go on. was is the view
+// under which the read failed. It first takes a new view, since retention or an election
+// may explain the failure.
 func (r *reader) recover(ctx context.Context, err error, was *leader.View) bool {
 	cfg := &r.tier.cfg
 	if !r.AwaitView(ctx, r.at.Offset, r.report) {
@@ -186,7 +188,7 @@ func (r *reader) recover(ctx context.Context, err error, was *leader.View) bool 
 		return true
 	}
 	hole, isHole := asHole(err, v, r.at.Offset)
-	_, certain := errors.AsType[*locate.HoleError](err) // a damaged log gets a second look first
+	_, certain := errors.AsType[*locate.HoleError](err) // a damaged segment is retried before it is skipped
 	if isHole = isHole && cfg.SkipHoles; isHole && certain {
 		return r.skipHole(hole)
 	}

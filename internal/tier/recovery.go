@@ -14,9 +14,10 @@ const (
 	firstWait   = 500 * time.Millisecond
 	longestWait = 30 * time.Second
 
-	// forgiveAfter is how long storage must work before its earlier failures
-	// stop lengthening the wait. It keeps a flaky bucket from flapping.
-	forgiveAfter = 2 * time.Minute
+	// resetBackoffAfter is how long storage must work before its earlier failures stop
+	// lengthening the wait. It keeps a partition from switching rapidly between a flaky
+	// bucket and the broker.
+	resetBackoffAfter = 2 * time.Minute
 
 	// badSegmentsInARow is how many segments may fail, with nothing read
 	// between them, before the bucket itself is suspected.
@@ -55,32 +56,32 @@ const (
 // A history is what one partition remembers of its failures. The zero value
 // has none.
 type history struct {
-	last    failure
-	retried bool
-	recent  int // failures not yet forgiven
-	barren  int // failures with no progress between them
+	last          failure
+	retried       bool
+	recent        int // failures since the back-off was last reset
+	sinceProgress int // failures with no progress between them
 }
 
 // decide records a failure and chooses what to do about it.
 func (h *history) decide(p fallback.Policy, f failure) action {
 	if f.Progressed {
-		h.barren = 0
-		if f.Time.Sub(h.last.Time) >= forgiveAfter {
+		h.sinceProgress = 0
+		if f.Time.Sub(h.last.Time) >= resetBackoffAfter {
 			h.recent = 0
 		}
 	}
-	secondLook := h.retried && h.last.Offset == f.Offset
+	alreadyRetried := h.retried && h.last.Offset == f.Offset
 	h.last = f
-	if fleeting(f.Reason) && !secondLook {
+	if worthRetryingAtOnce(f.Reason) && !alreadyRetried {
 		h.retried = true
 		return retryAtOnce
 	}
 	h.recent++
-	h.barren++
+	h.sinceProgress++
 	switch {
 	case !p.Allowed() || !f.BrokerHasIt:
 		return reportFailure
-	case concernsOneSegment(f.Reason) && h.barren < badSegmentsInARow:
+	case concernsOneSegment(f.Reason) && h.sinceProgress < badSegmentsInARow:
 		return brokerForSegment
 	}
 	return brokerUntilRecovery
@@ -110,8 +111,8 @@ func concernsOneSegment(r fallback.Reason) bool {
 	return false
 }
 
-// fleeting reports whether a second look often cures it: a bit flipped on the
-// wire, a location that had gone stale, a dropped connection to the leader.
-func fleeting(r fallback.Reason) bool {
+// worthRetryingAtOnce reports whether one immediate retry often cures the failure, as it
+// does a bit flipped on the wire, a stale location or a dropped connection to the leader.
+func worthRetryingAtOnce(r fallback.Reason) bool {
 	return r == fallback.Corrupt || r == fallback.Missing || r == fallback.Unlocated || r == fallback.Undecided
 }

@@ -52,7 +52,7 @@ func TestFlappingLengthensTheWait(t *testing.T) {
 		h.decide(fallback.Auto(), failure{Reason: fallback.Unavailable, Time: now, Progressed: true, BrokerHasIt: true})
 		return h.failures()
 	}
-	if got := []int{fail(0), fail(time.Second), fail(time.Second), fail(forgiveAfter)}; [4]int(got) != [4]int{1, 2, 3, 1} {
+	if got := []int{fail(0), fail(time.Second), fail(time.Second), fail(resetBackoffAfter)}; [4]int(got) != [4]int{1, 2, 3, 1} {
 		t.Errorf("failures counted: %v", got)
 	}
 }

@@ -1,14 +1,23 @@
-// Package tier is the one way to read a partition's tiered records from storage. It
-// knows nothing of groups, polls, commits or sockets.
+// Package tier reads a partition's tiered records from storage, for every part of ktier
+// that needs them. It knows nothing of groups, polls, commits or sockets.
 //
-// [Tier.Track] returns a [Partition], which keeps what has been learnt about it: its
-// view, its segments and its recent failures. A view is what the partition's leader
-// said at one moment about the log's start, end and leader epochs, and every read is
-// checked against one. [Tier.Open] returns a [Cursor] over a range of offsets, which
-// yields chunks of records until it reaches offsets that a broker must serve.
+// [Tier.Track] returns a [Partition], which remembers that partition's segments, its
+// recent failures and its latest view. [Tier.Open] returns a [Cursor] over a range of
+// offsets, which yields chunks of records until it reaches offsets that a broker must
+// serve.
 //
 // Three packages do the work. Package leader asks for views, package locate finds the
-// segment that holds an offset, and package pipeline downloads and decodes it.
+// segment that holds an offset, and package pipeline downloads and decodes it. They share
+// these terms:
+//
+//   - A view is what the partition's leader said at one moment about the log's start, end
+//     and leader epochs. Every read is checked against one.
+//   - A lineage is a log's list of leader epochs with their start offsets, as in Kafka's
+//     leader epoch cache.
+//   - A dead branch is a run of records that was uploaded, and then cut from the log by
+//     an unclean election. It stays in the bucket, and must not be delivered.
+//   - A hole is a run of offsets that neither the bucket nor a broker can serve.
+//   - Fallback is reading tiered offsets through a broker because storage has failed.
 package tier
 
 import (
@@ -25,8 +34,9 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// unprovenFallbackRate limits fallback.Auto until storage has worked once. A
-// failure before that is most likely a wrong setting, which will not pass.
+// unprovenFallbackRate limits fallback.Auto, in bytes a second, until storage has worked
+// once. A failure before that is most likely a wrong setting, which would otherwise send
+// the whole read through the brokers at full speed.
 const unprovenFallbackRate = 20 << 20
 
 // Config is what a Tier works from.
@@ -53,13 +63,15 @@ type Config struct {
 	Observer Observer
 }
 
-// An Observer is told of what no call returns. It is safe for concurrent use.
+// An Observer receives the events that are not the result of any call. It must be safe
+// for concurrent use.
 type Observer interface {
 	// Log is given a line about a partition. Warn is given one that must not go unseen.
 	Log(level kgo.LogLevel, msg string, key leader.Key, detail string)
 	Warn(msg string, key leader.Key, detail string)
 
-	// SearchFellBack says that a search by time had to ask a broker about the tier.
+	// SearchFellBack reports that storage failed during a search by time, so a broker was
+	// asked to search the tiered offsets instead.
 	SearchFellBack(failure *StorageError)
 }
 
@@ -75,17 +87,17 @@ type Tier struct {
 	authority
 	cfg Config
 
-	ctx  context.Context
-	stop context.CancelFunc
-	born time.Time
+	ctx     context.Context
+	stop    context.CancelFunc
+	created time.Time
 
 	finder *locate.Finder
 	engine *pipeline.Engine
 	prober *prober
 
 	io      remotereader.Counters
-	served  atomic.Bool  // storage has given some reader a batch
-	cursors atomic.Int64 // that are open
+	served  atomic.Bool  // set once any reader has had a batch from storage
+	cursors atomic.Int64 // how many are open
 }
 
 // New returns a Tier, which must be closed. It makes no request.
@@ -93,7 +105,7 @@ func New(ctx context.Context, cfg Config) (*Tier, error) {
 	if cfg.Observer == nil {
 		cfg.Observer = noObserver{}
 	}
-	t := &Tier{cfg: cfg, born: time.Now(), engine: pipeline.New(cfg.Config), prober: newProber()}
+	t := &Tier{cfg: cfg, created: time.Now(), engine: pipeline.New(cfg.Config), prober: newProber()}
 	var cluster *leader.Cluster
 	if cfg.Brokers != nil {
 		cluster = leader.New(cfg.Brokers)
@@ -150,7 +162,8 @@ func (t *Tier) Charge(size int64) { t.engine.Charge(size) }
 
 // Stats counts a Tier's work since it was made.
 type Stats struct {
-	// Requests counts all those to storage. Retries and Races are among them.
+	// Requests counts all those to storage. Retries are among them, and so are Races:
+	// second requests that were started beside a slow one.
 	Requests, Retries, Races int64
 
 	// Downloaded is the bytes received from storage. Requested is the bytes of log that

@@ -61,17 +61,18 @@ func (l Log) TrimmedPast(ctx context.Context, wanted time.Time) (bool, error) {
 // HasLater reports whether the log's timestamps show that records of a window lie at
 // or after an offset, so that a read which stops there would cut them off.
 func (l Log) HasLater(ctx context.Context, offset int64, wanted Window) (bool, error) {
-	cut, err := l.sampleShows(ctx, offset, wanted)
+	cut, err := l.sampleShowsLater(ctx, offset, wanted)
 	if err == nil && !cut {
-		cut, err = l.segmentsShow(ctx, offset, wanted)
+		cut, err = l.segmentsShowLater(ctx, offset, wanted)
 	}
-	return cut && err == nil, unlessOneSegment(err)
+	return cut && err == nil, ignoreSegmentFailure(err)
 }
 
-// sampleShows reports whether the records from an offset on show that some of the
-// window's are there. Either one is found that is later than jitter explains, or
-// most are older than the window, so that the log has yet to reach it.
-func (l Log) sampleShows(ctx context.Context, from int64, wanted Window) (cut bool, err error) {
+// sampleShowsLater reads a sample of the records from an offset on, and reports whether
+// the window has records there or later. That is so if a record in the window is more
+// than jitter out of order, or if most of the sample is more than jitter older than the
+// window's end, so that the log has yet to reach that time.
+func (l Log) sampleShowsLater(ctx context.Context, from int64, wanted Window) (cut bool, err error) {
 	var records, older, size int
 	newest := wanted.Until
 	err = l.eachTimestamp(ctx, from, func(stamp time.Time, bytes int) bool {
@@ -89,9 +90,9 @@ func (l Log) sampleShows(ctx context.Context, from int64, wanted Window) (cut bo
 	return cut, err
 }
 
-// segmentsShow is sampleShows for the rest of the tier, going by each segment's
-// largest timestamp.
-func (l Log) segmentsShow(ctx context.Context, from int64, wanted Window) (bool, error) {
+// segmentsShowLater answers the same question as sampleShowsLater for the rest of the
+// tier, going by each segment's largest timestamp.
+func (l Log) segmentsShowLater(ctx context.Context, from int64, wanted Window) (bool, error) {
 	walk := l.Walk(from, leader.Unbounded)
 	for behind := false; walk.Next(ctx); {
 		if walk.Gap != nil {
@@ -104,7 +105,7 @@ func (l Log) segmentsShow(ctx context.Context, from int64, wanted Window) (bool,
 		}
 		if behind && !wanted.StartsAfter(loc) { // the log's time crosses the window's start in this segment
 			if at, err := l.tier.engine.FindTime(ctx, l.source(), walk.From, wanted.From.UnixMilli()); err == nil {
-				if cut, err := l.sampleShows(ctx, at, wanted); cut || err != nil {
+				if cut, err := l.sampleShowsLater(ctx, at, wanted); cut || err != nil {
 					return cut, err
 				}
 			}
@@ -117,9 +118,9 @@ func (l Log) segmentsShow(ctx context.Context, from int64, wanted Window) (bool,
 	return false, NewStorageError(l.key, walk.Until, walk.Err)
 }
 
-// unlessOneSegment drops the failure of a segment that lies past the end. Nothing
-// can be learnt from it, and the read does not need it.
-func unlessOneSegment(err error) error {
+// ignoreSegmentFailure returns nil if err concerns only one segment. That segment lies
+// past the end of the read, so the read does not need it.
+func ignoreSegmentFailure(err error) error {
 	if failure, ok := errors.AsType[*StorageError](err); ok && concernsOneSegment(failure.Reason) {
 		return nil
 	}
@@ -131,7 +132,7 @@ func unlessOneSegment(err error) error {
 func (l Log) eachTimestamp(ctx context.Context, from int64, visit pipeline.TimestampVisitor) error {
 	v := l.View()
 	from, err := l.tier.engine.TieredTimestamps(ctx, l.source(), from, visit)
-	if err != nil && !errors.Is(err, locate.ErrNotTiered) { // like a read, it looks again before it gives up on storage
+	if err != nil && !errors.Is(err, locate.ErrNotTiered) { // retry once, as a read does
 		l.Doubt(ctx, err)
 		from, err = l.tier.engine.TieredTimestamps(ctx, l.source(), from, visit)
 	}

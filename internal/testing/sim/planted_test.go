@@ -67,7 +67,7 @@ var plantedBugs = []struct {
 		{"consumer/autocommit.go", "at, ok := p.committable, p.hasPosition", "at, ok := p.delivered, p.hasPosition"},
 	}},
 	{"deleted topic read from a sidecar's bucket", []edit{
-		{"internal/tier/locate/sidecar.go", "case err != nil || proof == same:\n\t\treturn loc, err", "case err != nil || true:\n\t\treturn loc, err"},
+		{"internal/tier/locate/sidecar.go", "case err != nil || verdict == same:\n\t\treturn loc, err", "case err != nil || true:\n\t\treturn loc, err"},
 	}},
 	{"checkpoint with no isolation level", []edit{
 		{"consumer/checkpoint.go", "r.Isolation, r.Stamped = c.isolation(), c.cfg.stamped", "r.Stamped = c.cfg.stamped"},
@@ -91,7 +91,7 @@ var plantedBugs = []struct {
 		{"internal/tier/window.go", "jitter = 2 * time.Minute", "jitter = 2 * time.Second"},
 	}},
 	{"final miss in the metadata topic", []edit{
-		{"internal/tier/locate/order.go", "err == nil || errors.Is(err, errUncovered) && local ||", "err == nil || errors.Is(err, errMiss) || errors.Is(err, errUncovered) && local ||"},
+		{"internal/tier/locate/order.go", "err == nil || errors.Is(err, errUncovered) && local ||", "err == nil || errors.Is(err, errMetadataMiss) || errors.Is(err, errUncovered) && local ||"},
 	}},
 	{"open transaction at the bucket's end passed in silence", []edit{
 		{"consumer/feed.go", "&entry{err: step.Undecided, next: p.tail}", "&entry{next: p.tail}"},

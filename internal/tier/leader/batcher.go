@@ -5,8 +5,9 @@ import (
 	"sync"
 )
 
-// A query is one partition's share of a round of requests. Each step of the
-// round fills in part of the view, or fails the query.
+// A query asks for one partition's view. Queries are answered together in a round, which
+// is a series of requests that each name all the partitions. Each request fills in part
+// of the view, or fails the query.
 type query struct {
 	view View
 	err  error
@@ -61,8 +62,8 @@ func (b *batcher) drain() {
 	}
 }
 
-// runOncePerKey answers twins from one query, as a request may name a partition
-// only once.
+// runOncePerKey runs a round with one query for each partition, since a request may name
+// a partition only once, and copies the answer to the other queries for that partition.
 func (b *batcher) runOncePerKey(queries []*query) {
 	first := make(map[Key]*query, len(queries))
 	var distinct []*query

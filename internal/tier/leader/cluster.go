@@ -13,8 +13,9 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// requestTimeout bounds each request. A round has none of its own: a lineage
-// takes a request for each epoch, and may have thousands.
+// requestTimeout bounds each request. A round of requests has no timeout of its own,
+// since fetching a lineage takes a request for each leader epoch, and there may be
+// thousands.
 const requestTimeout = 15 * time.Second
 
 var errOmitted = errors.New("the broker's reply left the partition out")

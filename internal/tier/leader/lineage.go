@@ -11,9 +11,9 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// A trace rebuilds one lineage, from the newest epoch back. Asked about epoch
-// e, a leader names the greatest epoch it knows that is not above e, and where
-// the next one starts.
+// A trace rebuilds one partition's lineage with OffsetForLeaderEpoch requests, from the
+// newest epoch back. Asked about epoch e, a leader names the greatest epoch it knows that
+// is not above e, and the offset at which the next one starts.
 type trace struct {
 	*query
 	ask      int32
@@ -25,7 +25,7 @@ type trace struct {
 // step takes a reply and reports whether the lineage is complete.
 func (t *trace) step(epoch int32, end int64) bool {
 	if epoch < 0 {
-		return true // the leader knows no such epoch: the rest has none
+		return true // the leader knows no such epoch: earlier offsets have no epoch
 	}
 	if t.epoch >= 0 {
 		n := len(t.reversed)
@@ -33,7 +33,7 @@ func (t *trace) step(epoch int32, end int64) bool {
 		case n == 0 || end < t.reversed[n-1].Offset:
 			t.reversed = append(t.reversed, remotereader.EpochStart{Epoch: t.epoch, Offset: end})
 		case t.startEpoch < 0:
-			return true // below its first epoch, a leader echoes whatever it is asked
+			return true // asked about an epoch before its first, a leader returns that same epoch
 		default:
 			t.repeated = true
 		}
@@ -71,9 +71,9 @@ func traceLineages(ctx context.Context, broker timed, queries []*query) {
 	failIfStartMoved(ctx, broker, all)
 }
 
-// failIfStartMoved fails the traces that retention may have misled. A repeated
-// offset is an epoch with no record, unless the log start has moved: then it is the
-// echo of a leader that has just forgotten the epochs below.
+// failIfStartMoved fails the traces during which retention may have removed epochs. Two
+// replies with the same offset normally mean an epoch with no record. If the log start
+// has moved, they may instead mean that the leader has just dropped the earlier epochs.
 func failIfStartMoved(ctx context.Context, broker timed, traces []*trace) {
 	var doubtful []*query
 	for _, t := range traces {

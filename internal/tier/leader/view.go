@@ -51,8 +51,8 @@ type View struct {
 // Key returns the partition's key.
 func (v *View) Key() Key { return Key{v.Partition.Topic, v.Partition.Index} }
 
-// Live reports whether a leader gave the view. If not, it comes from the bucket alone:
-// the log will not change, and no broker has any of it.
+// Live reports whether the view came from a leader. If not, it was worked out from the
+// bucket alone: the log will not change, and no broker has any of it.
 func (v *View) Live() bool { return v.BrokerStart != Unbounded }
 
 // Holds reports whether a reader's position is in the log: neither below its start,
@@ -105,8 +105,9 @@ func (l Lineage) next(offset int64) int64 {
 	return Unbounded
 }
 
-// EndOf returns where the log left epoch, or an earlier one, for a later one.
-// A consumer that read beyond it in that epoch has read a dead branch.
+// EndOf returns the offset at which the first epoch greater than the given one starts, or
+// Unbounded. A consumer that read beyond it in the given epoch has read records that an
+// unclean election has since removed.
 func (l Lineage) EndOf(epoch int32) int64 {
 	for _, e := range l {
 		if e.Epoch > epoch {

@@ -8,8 +8,8 @@ import (
 	"github.com/ktier/ktier/internal/tier/leader"
 )
 
-// AwaitView is Refresh for a caller that would otherwise fail: if the partition's
-// leader has died, it waits for the next.
+// AwaitView is Refresh, except that if the partition's leader has died it waits for a new
+// one to be elected.
 func (p *Partition) AwaitView(ctx context.Context) (v *leader.View, err error) {
 	if p.finder.Cluster == nil {
 		v, _, err = p.Refresh(ctx)

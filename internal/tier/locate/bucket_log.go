@@ -17,27 +17,28 @@ import (
 const OpenEnd = 1<<53 - 1
 
 const (
-	// shortLog is how many segments are all described before the first is read.
+	// A log of up to shortLog segments has them all described before the first is read.
 	shortLog = 2 * describeAtOnce
 
-	// margin is how many segments are described at the end of a longer log at
-	// first, and later beyond each one that is read.
-	margin = 32
+	// describeMargin is how many segments are described at the end of a longer log for
+	// its first view, and later ahead of each segment that is read.
+	describeMargin = 32
 )
 
-// A bucketLog stands in for the leader when there is none. The segment with the
-// highest leader epoch gives the lineage, and the log ends with it.
+// A bucketLog works out a partition's view from the bucket, when there is no broker. The
+// segment with the highest leader epoch gives the lineage and the log's end.
 //
-// That is the last segment, unless a dead branch reaches further than the live
-// one. A long log's view is therefore presumed from its last few segments. A
-// branch begins with a segment that starts no later than the fork, so the view
-// holds for an offset once every segment that starts up to there has been
-// described, and none has a higher epoch.
+// That is the last segment, unless a dead branch reaches further than the live log.
+// Describing every segment of a long log is slow, so its first view is a guess from the
+// last few segments, which is verified as the read goes on. The records that replaced a
+// dead branch begin in a segment that starts no later than the branch does. So the view
+// is right for an offset once every segment that starts up to there has been described,
+// and none has a higher epoch than the view knows.
 type bucketLog struct {
 	*catalog
 	all []*Entry // by start
 
-	vetted      int   // all[:vetted] are described, and the view stands on them
+	verified    int   // all[:verified] are described, and agree with the view
 	newestEpoch int32 // the highest that the view knows of
 	servedUntil int64 // the greatest Until of a location so far
 
@@ -67,7 +68,7 @@ func (p *Partition) viewFromBucket(ctx context.Context) (*leader.View, error) {
 	if err = b.listAgain(ctx); err == nil {
 		first := 0
 		if len(b.all) > shortLog {
-			first = len(b.all) - margin
+			first = len(b.all) - describeMargin
 		}
 		err = p.reviseView(ctx, first)
 	}
@@ -77,8 +78,9 @@ func (p *Partition) viewFromBucket(ctx context.Context) (*leader.View, error) {
 	return p.View(), nil
 }
 
-// listAgain adds to all. A segment that has gone since stays, so that the log
-// never shrinks in silence.
+// listAgain lists the partition and adds new segments to b.all. A segment that has been
+// deleted since the last listing is kept, so that reading it fails instead of the log
+// silently shrinking.
 func (b *bucketLog) listAgain(ctx context.Context) (err error) {
 	if b.unlisted, err = b.finder.findUnlisted(ctx, b.partition.Topic); err != nil {
 		return err
@@ -88,7 +90,7 @@ func (b *bucketLog) listAgain(ctx context.Context) (err error) {
 	}
 	defer b.finder.listings.Release(1)
 	_, err = b.listAll(ctx, 0)
-	b.all, b.vetted = b.all[:0], 0
+	b.all, b.verified = b.all[:0], 0
 	for _, e := range b.entries {
 		b.all = append(b.all, e)
 	}
@@ -102,8 +104,8 @@ func (p *Partition) reviseView(ctx context.Context, first int) error {
 	if err := b.describe(ctx, b.all[first:]); err != nil {
 		return err
 	}
-	if first > 0 && faultsOf(b.all[first:]) != nil { // what covers them may lie further back
-		if err := b.describe(ctx, b.all[first-margin:]); err != nil {
+	if first > 0 && faultsOf(b.all[first:]) != nil { // a readable copy of their offsets may start earlier
+		if err := b.describe(ctx, b.all[first-describeMargin:]); err != nil {
 			return err
 		}
 		if len(b.readable.segments) == 0 {
@@ -138,31 +140,32 @@ func (p *Partition) reviseView(ctx context.Context, first int) error {
 	}
 	v.HighWatermark, v.LocalStart, v.LastStable, b.openEnd = end, end, end, open
 	if b.newestEpoch, b.stale = v.Lineage.At(leader.Unbounded), false; first == 0 {
-		b.vetted = len(b.all)
+		b.verified = len(b.all)
 	}
 	p.endInDoubt.Store(open != nil || first > 0)
 	p.view.Store(v)
 	return nil
 }
 
-// vet makes sure of the view for the offsets before until.
-func (p *Partition) vet(ctx context.Context, until int64) error {
+// verifyView describes enough segments to be sure of the view for the offsets before
+// until, and replaces the view if one of them has a higher leader epoch.
+func (p *Partition) verifyView(ctx context.Context, until int64) error {
 	b := p.bucket
 	n := entriesUpTo(b.all, until-1)
-	if min(n+margin, len(b.all)) <= b.vetted {
+	if min(n+describeMargin, len(b.all)) <= b.verified {
 		return nil
 	}
-	if p.finder.sidecar { // it has no lineage to make sure of
-		return b.describe(ctx, b.all[max(n-margin, 0):n])
+	if p.finder.sidecar { // a sidecar's view has no lineage to verify
+		return b.describe(ctx, b.all[max(n-describeMargin, 0):n])
 	}
-	next := b.all[b.vetted:min(max(n+2*margin, b.vetted+min(b.vetted, mostAhead)), len(b.all))]
+	next := b.all[b.verified:min(max(n+2*describeMargin, b.verified+min(b.verified, mostAhead)), len(b.all))]
 	if err := b.describe(ctx, next); err != nil {
 		return err
 	}
-	if b.vetted+len(next) == len(b.all) || slices.ContainsFunc(next, func(e *Entry) bool { return e.lastEpoch() > b.newestEpoch }) {
+	if b.verified+len(next) == len(b.all) || slices.ContainsFunc(next, func(e *Entry) bool { return e.lastEpoch() > b.newestEpoch }) {
 		return p.reviseView(ctx, 0)
 	}
-	b.vetted += len(next)
+	b.verified += len(next)
 	return nil
 }
 
@@ -173,7 +176,7 @@ func (p *Partition) confirm(ctx context.Context) error {
 		if err := b.listAgain(ctx); err != nil {
 			return err
 		}
-	} else if b.vetted == len(b.all) {
+	} else if b.verified == len(b.all) {
 		return nil
 	}
 	return p.reviseView(ctx, 0)
@@ -208,7 +211,7 @@ func (p *Partition) fromBucket(ctx context.Context, offset int64) (Location, err
 	b := p.bucket
 	loc, err := Location{}, errUncovered
 	if !b.stale && offset < p.View().HighWatermark {
-		loc, err = p.chooseVetted(ctx, offset)
+		loc, err = p.chooseVerified(ctx, offset)
 	}
 	if errors.Is(err, errUncovered) {
 		if err = p.confirm(ctx); err == nil {
@@ -228,7 +231,8 @@ func (p *Partition) fromBucket(ctx context.Context, offset int64) (Location, err
 	return loc, err
 }
 
-// covering yields the readable segments that span offset, and one that has failed last.
+// covering yields the readable segments that span offset. The segment whose read last
+// failed, if it is one of them, comes after the others.
 func (b *bucketLog) covering(offset int64) candidates {
 	var sound, failed []remotereader.Segment
 	for s, err := range b.readable.covering(offset) {
@@ -244,8 +248,9 @@ func (b *bucketLog) covering(offset int64) candidates {
 	return fromSlice(append(sound, failed...), nil)
 }
 
-// doubt takes note of a read that failed with err.
-func (b *bucketLog) doubt(err error) {
+// noteFailure records a read that failed with err, so that the next lookup lists again or
+// prefers another segment.
+func (b *bucketLog) noteFailure(err error) {
 	type readError interface {
 		error
 		FailedLocation() Location
@@ -256,15 +261,16 @@ func (b *bucketLog) doubt(err error) {
 	}
 }
 
-// chooseVetted returns errUncovered if the view did not stand.
-func (p *Partition) chooseVetted(ctx context.Context, offset int64) (Location, error) {
+// chooseVerified locates offset and verifies the view up to the end of that location. It
+// returns errUncovered if no segment covers offset, or if verifying replaced the view.
+func (p *Partition) chooseVerified(ctx context.Context, offset int64) (Location, error) {
 	v := p.View()
-	if err := p.vet(ctx, offset+1); err != nil {
+	if err := p.verifyView(ctx, offset+1); err != nil {
 		return Location{}, err
 	}
 	loc, err := choose(p.bucket.covering(offset), v, offset)
 	if err == nil {
-		err = p.vet(ctx, loc.Until)
+		err = p.verifyView(ctx, loc.Until)
 	}
 	if err == nil && p.View() != v {
 		err = errUncovered

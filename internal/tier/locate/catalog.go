@@ -27,9 +27,9 @@ const (
 	// rangesAtOnce bounds the parts of a long partition that are listed in parallel.
 	rangesAtOnce = 16
 
-	// describeAtOnce bounds the segments that a client describes in parallel. In
-	// a layout with no manifest that holds indexes in memory, so a segment counts
-	// once more for each describeBytes of its log.
+	// describeAtOnce bounds the segments that a client describes in parallel. If a layout
+	// has no manifest, describing a segment holds its indexes in memory, so a segment
+	// counts once more for each describeBytes of its log.
 	describeAtOnce = 256
 	describeBytes  = 128 << 20
 
@@ -81,9 +81,9 @@ func (f *Finder) newCatalog(p remotereader.Partition) *catalog {
 	return &catalog{finder: f, partition: p, entries: make(map[segmentName]*Entry)}
 }
 
-// listRange returns about limit segments that start in [from, until), and the
-// start of the first one left out, or leader.Unbounded. It changes nothing.
-// A store that lists in no order gives all its keys at once, and none is wasted.
+// listRange returns about limit segments that start in [from, until), and the start of
+// the first one left out, or leader.Unbounded. It does not modify the catalog. It goes
+// past limit on the listing's last page, since those segments cost no more requests.
 func (c *catalog) listRange(ctx context.Context, from, until int64, limit int) (page []listing.Entry, next int64, err error) {
 	for e, err := range listing.Entries(ctx, c.finder.lister, c.partition, from) {
 		if err != nil {
@@ -104,9 +104,9 @@ func (c *catalog) list(ctx context.Context, from int64) ([]*Entry, int64, error)
 	return c.record(page), next, err
 }
 
-// listAll returns every segment that starts at or after from. A listing gives
-// one page after another, so it guesses from the segments' width where later
-// pages begin, and lists ever more such ranges at once.
+// listAll returns every segment that starts at or after from. The pages of one listing
+// can only be fetched in sequence. So it estimates, from the offsets that the last page
+// spanned, where later pages begin, and lists several such ranges in parallel.
 func (c *catalog) listAll(ctx context.Context, from int64) ([]*Entry, error) {
 	all, next, err := c.list(ctx, from)
 	for n := int64(1); err == nil && next != leader.Unbounded; n = min(2*n, rangesAtOnce) {

@@ -18,13 +18,13 @@ const samplePiece = 64 << 10
 
 var errAskingLeader = errors.New("asking the leader")
 
-// A likeness is what a comparison of two copies of a batch shows. Each outweighs
-// those before it.
-type likeness int
+// A comparison is the result of comparing two copies of a batch. When several results are
+// combined, the greatest one counts.
+type comparison int
 
 const (
 	// unknown means that compaction or damage leaves nothing to compare.
-	unknown likeness = iota
+	unknown comparison = iota
 
 	same
 
@@ -41,12 +41,14 @@ type sample struct {
 	recordbatch.Header
 	data []byte // nil if there is no such batch
 
-	// vouched is true if something bears out its base offset, which the CRC leaves out.
-	vouched bool
+	// offsetTrusted is true if the batch came from the broker, or begins exactly where
+	// the one before it ended. The CRC does not cover the base offset.
+	offsetTrusted bool
 }
 
-// compare holds a segment's batch against the other copy's batch at that offset.
-func compare(stored, other sample) likeness {
+// compare compares a segment's batch with the broker's, or another segment's, at that
+// offset.
+func compare(stored, other sample) comparison {
 	const checksumAt = 17 // all before it is in the Header
 	sameOffsets := stored.BaseOffset == other.BaseOffset && stored.LastOffset == other.LastOffset
 	switch {
@@ -57,9 +59,9 @@ func compare(stored, other sample) likeness {
 			return unknown // the CRC leaves the epoch out, so it may be damaged
 		}
 		return same
-	case !stored.vouched || !other.vouched || stored.LastOffset < other.BaseOffset || other.LastOffset < stored.BaseOffset:
+	case !stored.offsetTrusted || !other.offsetTrusted || stored.LastOffset < other.BaseOffset || other.LastOffset < stored.BaseOffset:
 		return unknown
-	case sameOffsets && stored.LeaderEpoch == other.LeaderEpoch && stored.ProducerID == other.ProducerID && (stored.thinned() || other.thinned()):
+	case sameOffsets && stored.LeaderEpoch == other.LeaderEpoch && stored.ProducerID == other.ProducerID && (stored.compacted() || other.compacted()):
 		return unknown
 	case stored.LeaderEpoch < other.LeaderEpoch:
 		return branched
@@ -67,8 +69,8 @@ func compare(stored, other sample) likeness {
 	return foreign
 }
 
-// thinned reports whether compaction has rewritten the batch.
-func (s sample) thinned() bool {
+// compacted reports whether compaction has rewritten the batch.
+func (s sample) compacted() bool {
 	const deleteHorizon = 1 << 6
 	return int64(s.Count) <= s.LastOffset-s.BaseOffset || s.Attributes&deleteHorizon != 0
 }
@@ -81,7 +83,7 @@ func sampleBroker(ctx context.Context, cluster *leader.Cluster, v *leader.View, 
 	}
 	err = framing.Each(reply.RecordBatches, func(h recordbatch.Header, batch []byte) error {
 		if first.data == nil {
-			first = sample{Header: h, data: batch, vouched: true}
+			first = sample{Header: h, data: batch, offsetTrusted: true}
 		}
 		return nil
 	})
@@ -110,21 +112,22 @@ func sampleSegment(ctx context.Context, reader remotereader.RemoteStorageReader,
 		case err != nil:
 			return sample{}, err
 		case h.LastOffset >= offset:
-			return sample{Header: h, data: batch, vouched: h.BaseOffset == next}, nil
+			return sample{Header: h, data: batch, offsetTrusted: h.BaseOffset == next}, nil
 		}
 		next = h.LastOffset + 1
 	}
 	return sample{}, nil
 }
 
-// compareWithBroker compares the first and the last batch that both the segment
-// and the leader have. A segment is one file of one log, so these speak for it.
-func (f *Finder) compareWithBroker(ctx context.Context, v *leader.View, s remotereader.Segment) (likeness, error) {
+// compareWithBroker compares the first and the last batch that both the segment and the
+// leader have. A segment is a copy of one file of one log, so those two are enough to
+// tell which log it is from.
+func (f *Finder) compareWithBroker(ctx context.Context, v *leader.View, s remotereader.Segment) (comparison, error) {
 	first, last := max(s.StartOffset, v.BrokerStart), min(s.EndOffset, v.HighWatermark-1)
 	if first > last {
 		return unknown, nil
 	}
-	var found [2]likeness
+	var found [2]comparison
 	for i, offset := range []int64{first, last} {
 		served, err := sampleBroker(ctx, f.Cluster, v, offset)
 		if err != nil {
@@ -142,7 +145,7 @@ func (f *Finder) compareWithBroker(ctx context.Context, v *leader.View, s remote
 		}
 	}
 	if found[0] == same && found[1] == branched {
-		return same, nil // the lineage cuts off its dead tail
+		return same, nil // its end is a dead branch, which the lineage check leaves out
 	}
 	return max(found[0], found[1]), nil
 }

@@ -42,7 +42,7 @@ func (b *bucketLog) traceLineage(ctx context.Context) (lineage leader.Lineage, l
 		case e.Described != nil || e.lineage != nil:
 			byAge = append(byAge, e)
 		case errors.Is(e.Fault, remotereader.ErrArchived) && (b.readable.spans(e.StartOffset) || e == b.all[len(b.all)-1]):
-			return nil, 0, e.Fault // it may be the newest, and can be had
+			return nil, 0, e.Fault // it may be the newest segment, and can be restored
 		}
 	}
 	slices.SortStableFunc(byAge, func(x, y *Entry) int {

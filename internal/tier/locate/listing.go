@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// A segment that spans an offset can start before others that do not. The
-	// search for one goes back this many segments: few if the broker has the
-	// offset on its disk anyway.
+	// Segments can overlap, so the one that spans an offset may start before others that
+	// do not. The search for it goes back lookBackRemote segments, or only lookBackLocal
+	// if the broker has the offset on its disk anyway.
 	lookBackLocal  = 3
 	lookBackRemote = 1000
 
@@ -21,8 +21,9 @@ const (
 	mostAhead = 4 * describeAtOnce
 )
 
-// A pager finds one partition's segments by listing the bucket around the
-// offset that is wanted. Names give only start offsets; the rest takes a read.
+// A pager finds one partition's segments by listing the bucket around the offset that is
+// wanted. A key gives only a segment's start offset, so each candidate must also be
+// described.
 type pager struct {
 	*catalog
 
@@ -31,7 +32,7 @@ type pager struct {
 	page    []*Entry
 	pageEnd int64
 
-	inARow int // lookups that each began where the one before ended
+	sequentialLookups int // how many lookups in a row began where the one before ended
 }
 
 // fromListing locates offset among the segments that have been described, or
@@ -42,8 +43,8 @@ func (p *Partition) fromListing(ctx context.Context, v *leader.View, offset int6
 		p.pager = &pager{catalog: p.finder.newCatalog(v.Partition)}
 	}
 	l := p.pager
-	if l.inARow++; offset != p.lastUntil {
-		l.inARow = 0
+	if l.sequentialLookups++; offset != p.lastUntil {
+		l.sequentialLookups = 0
 	}
 	if loc, err := choose(l.readable.covering(offset), v, offset); err == nil {
 		return loc, nil
@@ -72,7 +73,7 @@ func (p *Partition) fromListing(ctx context.Context, v *leader.View, offset int6
 // explainMiss returns an *UnreadableError if the last segment to start at or
 // before offset cannot be read, and otherwise errUncovered.
 func (l *pager) explainMiss(ctx context.Context, v *leader.View, offset int64) error {
-	if err := l.turnTo(ctx, offset); err != nil {
+	if err := l.listPageAt(ctx, offset); err != nil {
 		return err
 	}
 	n := entriesUpTo(l.page, offset)
@@ -102,7 +103,7 @@ func (l *pager) explainMiss(ctx context.Context, v *leader.View, offset int64) e
 func (l *pager) covering(ctx context.Context, offset int64, lookBack int) candidates {
 	return func(yield func(remotereader.Segment, error) bool) {
 		for before, seen := offset, 0; before >= 0 && seen < lookBack; {
-			if err := l.turnTo(ctx, before); err != nil {
+			if err := l.listPageAt(ctx, before); err != nil {
 				yield(remotereader.Segment{}, err)
 				return
 			}
@@ -125,14 +126,15 @@ func (l *pager) covering(ctx context.Context, offset int64, lookBack int) candid
 	}
 }
 
-// describeAround describes page[i], which is the seen-th candidate of a lookup.
-// The longer a walk has gone on, either way, the more neighbours are read with it.
+// describeAround describes page[i]. seen is how many candidates the lookup has already
+// rejected. To save round trips it also describes neighbours: up to seen-1 earlier ones,
+// or for the first candidate more later ones the longer the read has been sequential.
 func (l *pager) describeAround(ctx context.Context, i, seen int) error {
 	e := l.page[i]
 	if e.tried() {
 		return nil
 	}
-	wanted := l.page[i:min(i+1+min(l.inARow, mostAhead), len(l.page))]
+	wanted := l.page[i:min(i+1+min(l.sequentialLookups, mostAhead), len(l.page))]
 	if seen > 0 {
 		wanted = slices.Clone(l.page[max(0, i+1-seen) : i+1])
 		slices.Reverse(wanted)
@@ -143,16 +145,16 @@ func (l *pager) describeAround(ctx context.Context, i, seen int) error {
 	return nil
 }
 
-// turnTo lists the page that holds the greatest start at or below offset, if
-// there is one. Buckets list only forwards, so it guesses where to begin from
-// the segments' width, and then bisects.
-func (l *pager) turnTo(ctx context.Context, offset int64) error {
+// listPageAt sets l.page to the page that holds the last segment to start at or before
+// offset, if there is one. Buckets list only forwards, so it estimates where to begin
+// from the offsets that a page spans, and then bisects.
+func (l *pager) listPageAt(ctx context.Context, offset int64) error {
 	low, high := int64(0), offset // the greatest start is in [low, high]
 	if len(l.page) > 0 && l.page[0].StartOffset <= offset {
 		if offset < l.pageEnd {
 			return nil
 		}
-		if l.inARow >= pageSegments {
+		if l.sequentialLookups >= pageSegments {
 			return l.listRest(ctx)
 		}
 		low = l.page[len(l.page)-1].StartOffset

@@ -7,8 +7,9 @@ import (
 	"github.com/ktier/ktier/recordbatch"
 )
 
-// AbortedAcross lists every aborted transaction that starts before an untiered
-// offset and ends at or after it. Only a reply with a batch proves that.
+// AbortedAcross asks the leader for the aborted transactions that start before an
+// untiered offset and end at or after it. proved is false if the reply has no batch,
+// since its list of aborted transactions then means nothing.
 func (p *Partition) AbortedAcross(ctx context.Context, offset int64) (aborted []recordbatch.AbortedTxn, proved bool, err error) {
 	if p.finder.Cluster == nil {
 		return nil, false, nil

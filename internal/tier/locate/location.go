@@ -1,6 +1,16 @@
-// Package locate answers "where is offset N?". Its locators are a KIP-1248
-// broker, the metadata topic, a listing of the bucket with or without a broker,
-// and the user's own. All give the same [Location], checked against the same view of the log.
+// Package locate finds the segment that holds an offset. A locator is one way to find it:
+// asking a KIP-1248 broker, replaying the metadata topic (__remote_log_metadata), listing
+// the bucket with or without a broker, or calling the user's own code. All give a
+// [Location], which is checked against the same view of the log.
+//
+// Package tier defines view, lineage, dead branch and hole. This package adds:
+//
+//   - To describe a segment is to read its end offset, timestamps and leader epochs from
+//     its objects. A listing gives only its start offset.
+//   - A segment is live at an offset if it holds the leader's log there, and not a dead
+//     branch.
+//   - A sidecar is an uploader that copies segments without the broker's knowledge, as
+//     Pinterest's does.
 package locate
 
 import (
@@ -87,8 +97,9 @@ func choose(found candidates, v *leader.View, offset int64) (Location, error) {
 	return Location{}, errUncovered
 }
 
-// liveUntil returns the end of the run from offset in which s holds the log of
-// v. It is offset itself if s does not hold it, or holds a dead branch there.
+// liveUntil returns the first offset, from the given one on, at which s does not hold the
+// log that v describes. That is offset itself if s does not cover it, or holds a dead
+// branch there.
 func liveUntil(s remotereader.Segment, v *leader.View, offset int64) int64 {
 	if offset < s.StartOffset || offset > s.EndOffset {
 		return offset

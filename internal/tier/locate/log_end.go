@@ -11,9 +11,9 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// findEnd returns where the log of v ends. If it may go on past that, in segments
-// that cannot be read, open says why. An unreadable segment counts unless
-// readable ones have taken its place.
+// findEnd returns where the log of v ends. If the log may go on past that, in segments
+// that cannot be read, open says why. An unreadable segment is ignored if readable ones
+// cover its offsets.
 func (b *bucketLog) findEnd(ctx context.Context, v *leader.View) (end int64, open, err error) {
 	end = v.LogStart
 	for _, e := range b.all {
@@ -24,11 +24,11 @@ func (b *bucketLog) findEnd(ctx context.Context, v *leader.View) (end int64, ope
 		}
 	}
 	var beyond []*Entry
-	for _, e := range b.all[max(entriesUpTo(b.all, end-1)-margin, 0):] {
+	for _, e := range b.all[max(entriesUpTo(b.all, end-1)-describeMargin, 0):] {
 		switch {
 		case e.Described != nil || e.Fault == nil:
 		case e.StartOffset < end:
-			longer, err := b.outlastsCover(ctx, v, e)
+			longer, err := b.extendsPastReadable(ctx, v, e)
 			if err != nil {
 				return 0, nil, err
 			}
@@ -52,10 +52,10 @@ func (b *bucketLog) unlistedFault() error {
 	return fmt.Errorf("the topic has segments in %s, such as %s, which may hold them: %w", b.unlisted.format, b.unlisted.key, remotereader.ErrUnsupported)
 }
 
-// outlastsCover reports whether an unreadable segment that starts among the last
-// readable ones reaches past them. Its end is not known, so this goes by whether
-// its log has more bytes than theirs have from there on.
-func (b *bucketLog) outlastsCover(ctx context.Context, v *leader.View, e *Entry) (bool, error) {
+// extendsPastReadable reports whether an unreadable segment that starts among the last
+// readable ones reaches past them. Its end offset is not known, so this compares sizes:
+// it does if its log has more bytes than theirs have from its start offset on.
+func (b *bucketLog) extendsPastReadable(ctx context.Context, v *leader.View, e *Entry) (bool, error) {
 	if v.Lineage.At(e.StartOffset) >= 0 && e.lineage != nil && e.lineage.At(e.StartOffset) != v.Lineage.At(e.StartOffset) {
 		return false, nil // it is on a dead branch
 	}
@@ -63,7 +63,7 @@ func (b *bucketLog) outlastsCover(ctx context.Context, v *leader.View, e *Entry)
 	for left := e.StoredSize; left > 0; {
 		loc, err := choose(b.readable.covering(offset), v, offset)
 		if err != nil {
-			// A hole before the end is met anyway.
+			// If a readable segment follows, this is a hole and does not affect the end.
 			return offset > e.StartOffset && b.readable.nextLiveStart(v, offset) == leader.Unbounded, nil
 		}
 		cover := loc.Segment

@@ -14,14 +14,15 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// askAgainAfter is how long a locator that proved useless is taken to stay so.
+// askAgainAfter is how long a locator's failure is remembered before it is tried as
+// usual.
 const askAgainAfter = time.Minute
 
 var (
-	errForbidden = errors.New("reading " + segmeta.Topic + " is forbidden")
-	errAbsent    = errors.New(segmeta.Topic + " does not exist")
-	errCut       = errors.New(segmeta.Topic + " has lost its early records")
-	errMiss      = errors.New(segmeta.Topic + " names no segment for an offset that was tiered")
+	errForbidden       = errors.New("reading " + segmeta.Topic + " is forbidden")
+	errAbsent          = errors.New(segmeta.Topic + " does not exist")
+	errMetadataTrimmed = errors.New(segmeta.Topic + " has lost its early records")
+	errMetadataMiss    = errors.New(segmeta.Topic + " names no segment for an offset that was tiered")
 )
 
 // metadataTopic reads those partitions of __remote_log_metadata that a tracked
@@ -35,8 +36,9 @@ type metadataTopic struct {
 	refusedAt time.Time
 }
 
-// subscribe starts keeping the history of p, and closes old, which may be nil.
-// If old still follows the partition of the topic that p belongs in, it is returned.
+// subscribe returns a subscription to the metadata records of p. old is the previous
+// subscription, or nil. If old reads the right partition of the metadata topic, it is
+// returned; otherwise it is closed and replaced.
 func (m *metadataTopic) subscribe(ctx context.Context, p remotereader.Partition, old *subscription) (*subscription, error) {
 	count, err := m.partitionCount(ctx)
 	if err != nil {
@@ -79,8 +81,8 @@ func (m *metadataTopic) refused() error {
 	return m.refusal
 }
 
-// explain puts a failure to read the topic in words, and remembers one that
-// will not pass by itself.
+// explain rewords a failure to read the metadata topic for the user. If the topic is
+// forbidden or absent, it also remembers that for refused.
 func (m *metadataTopic) explain(err error) error {
 	switch {
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
@@ -122,7 +124,7 @@ func (p *Partition) fromMetadata(ctx context.Context, v *leader.View, offset int
 	if p.subscription != old {
 		loc, err = p.afterCatchUp(ctx, v, offset)
 	}
-	if err != nil && !errors.Is(err, errUncovered) && !errors.Is(err, errCut) && !errors.Is(err, errMiss) {
+	if err != nil && !errors.Is(err, errUncovered) && !errors.Is(err, errMetadataTrimmed) && !errors.Is(err, errMetadataMiss) {
 		err = m.explain(err)
 	}
 	return loc, err
@@ -141,9 +143,9 @@ func (p *Partition) afterCatchUp(ctx context.Context, v *leader.View, offset int
 	case endsTier(known, v, offset) && (!cut || len(known.segments) > 0):
 		return loc, errUncovered
 	case cut:
-		return loc, errCut
+		return loc, errMetadataTrimmed
 	}
-	return loc, errMiss
+	return loc, errMetadataMiss
 }
 
 // endsTier reports whether a miss at offset looks like the end of the tier, and

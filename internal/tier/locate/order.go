@@ -86,22 +86,23 @@ func (p Source) askInTurn(ctx context.Context, v *leader.View, offset int64) (lo
 	case errors.Is(brokerErr, errGatewayLacks) && !local && (mayNotList || p.finder.lister == nil):
 		// A gateway's client needs no other locator, so their refusals are not the cause.
 		origin, err = Origin{Locator: ByBroker}, brokerErr
-	case errors.Is(metadataErr, errMiss) && mayNotList:
+	case errors.Is(metadataErr, errMetadataMiss) && mayNotList:
 		// Listing is optional, so its refusal is not the cause.
 		err = fmt.Errorf("%w: %s", errUncovered, listingErr.Error())
-	case errors.Is(err, errMiss):
+	case errors.Is(err, errMetadataMiss):
 		err = fmt.Errorf("%w: %w", errUncovered, err)
-	case p.finder.lister == nil && (errors.Is(err, errForbidden) || errors.Is(err, errAbsent) || errors.Is(err, errCut)):
+	case p.finder.lister == nil && (errors.Is(err, errForbidden) || errors.Is(err, errAbsent) || errors.Is(err, errMetadataTrimmed)):
 		err = fmt.Errorf("%w: %w, and the layout cannot list", errUncovered, err)
 	}
 	return loc, origin, err
 }
 
-// listAfter lists, after the metadata topic has failed with metadataErr, if it
-// has been asked. Where the listing only double-checks a miss that the broker's
-// disk makes up for, its failure is no reason to hold up the partition.
+// listAfter locates offset by listing. metadataErr is the metadata topic's failure, or
+// nil if it was not asked. If that topic named no segment and the broker has the offset
+// on its disk, the listing is only a double check, and its failure counts as the end of
+// the tier.
 func (p *Partition) listAfter(ctx context.Context, v *leader.View, offset int64, metadataErr error) (Location, error) {
-	missed := errors.Is(metadataErr, errMiss) || errors.Is(metadataErr, errCut)
+	missed := errors.Is(metadataErr, errMetadataMiss) || errors.Is(metadataErr, errMetadataTrimmed)
 	optional := offset >= v.LocalStart && missed
 	if optional && p.listingError.get() != nil {
 		return Location{}, errUncovered

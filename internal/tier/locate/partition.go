@@ -97,7 +97,8 @@ func (p *Partition) viewFromLeader(ctx context.Context, old *leader.View) (*lead
 	return v, nil
 }
 
-// Doubt forgets what led to a read that failed with err.
+// Doubt drops the cached segment metadata that may have caused a read to fail with err,
+// so that the next Locate looks the segment up again.
 func (p *Partition) Doubt(ctx context.Context, err error) {
 	if p.locating.Acquire(ctx, 1) != nil {
 		return
@@ -107,10 +108,10 @@ func (p *Partition) Doubt(ctx context.Context, err error) {
 	_, unreadable := errors.AsType[*UnreadableError](err)
 	switch {
 	case p.bucket != nil:
-		p.bucket.doubt(err)
+		p.bucket.noteFailure(err)
 	case p.pager == nil:
 	case unreadable || errors.Is(err, remotereader.ErrUnavailable) || errors.Is(err, remotereader.ErrThrottled):
-		p.pager.page = nil // neither says anything against the descriptions
+		p.pager.page = nil // list again, but keep the segments that were described
 	default:
 		p.pager = nil
 	}
@@ -175,7 +176,7 @@ func (p Source) ask(ctx context.Context, v *leader.View, offset int64) (loc Loca
 	return p.askInTurn(ctx, v, offset)
 }
 
-// fromUser fills in what the user's locator left out.
+// fromUser asks the user's locator, and fills in the fields that it left out.
 func (p *Partition) fromUser(ctx context.Context, v *leader.View, offset int64) (Location, error) {
 	loc, err := choose(fromSlice(p.finder.User.Segments(ctx, v.Partition, offset)), v, offset)
 	if loc.Segment.Partition.Topic == "" {

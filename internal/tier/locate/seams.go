@@ -10,9 +10,10 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// seams checks that a sidecar's segments fit together as those of one log do:
-// leader epochs never fall, and segments that overlap have the same batches.
-// What lies before a seam that does not fit is of an earlier log. The check runs
+// seams checks that a sidecar's segments all come from one log. A seam is the boundary
+// between two consecutive segments. It fits if the leader epoch does not fall across it
+// and, where the segments overlap, they have the same batches. Everything before a seam
+// that does not fit is taken to be from an earlier topic of the same name. The check runs
 // at least describeAtOnce/2 segments ahead of the reader.
 type seams struct {
 	ahead  []*Entry // from the segment of an earlier check to the end of the listing
@@ -20,8 +21,8 @@ type seams struct {
 
 	from, until int64 // a segment that starts in this range needs no further check
 
-	mixedUntil int64 // the end of the segments at the last seam that did not fit
-	mixed      error
+	mismatchUntil int64 // the end of the segments at the last seam that did not fit
+	mismatchErr   error
 }
 
 // check returns a *HoleError if loc lies before a seam that does not fit. It
@@ -32,8 +33,8 @@ func (s *seams) check(ctx context.Context, c *catalog, loc Location, end int64) 
 			return err
 		}
 	}
-	if loc.From < s.mixedUntil {
-		return &HoleError{From: loc.From, Until: min(s.mixedUntil, end), Cause: s.mixed}
+	if loc.From < s.mismatchUntil {
+		return &HoleError{From: loc.From, Until: min(s.mismatchUntil, end), Cause: s.mismatchErr}
 	}
 	return nil
 }
@@ -54,15 +55,15 @@ func (s *seams) checkFrom(ctx context.Context, c *catalog, start, end int64) (er
 	for _, e := range slices.DeleteFunc(slices.Clone(window), func(e *Entry) bool { return !e.Readable() }) {
 		next := e.Described
 		if before != nil {
-			misfit, err := findMisfit(ctx, c.finder.Reader, *before, *next)
+			mismatch, err := findMismatch(ctx, c.finder.Reader, *before, *next)
 			if err != nil {
 				return err
 			}
-			if misfit != "" && next.StartOffset >= s.mixedUntil {
-				s.mixed = fmt.Errorf("%w: the segments at offsets %d and %d %s", ErrOtherLog, before.StartOffset, next.StartOffset, misfit)
+			if mismatch != "" && next.StartOffset >= s.mismatchUntil {
+				s.mismatchErr = fmt.Errorf("%w: the segments at offsets %d and %d %s", ErrOtherLog, before.StartOffset, next.StartOffset, mismatch)
 			}
-			if misfit != "" {
-				s.mixedUntil = max(s.mixedUntil, before.EndOffset+1)
+			if mismatch != "" {
+				s.mismatchUntil = max(s.mismatchUntil, before.EndOffset+1)
 			}
 		}
 		if before == nil || next.EndOffset > before.EndOffset {
@@ -83,8 +84,8 @@ func (s *seams) checkFrom(ctx context.Context, c *catalog, start, end int64) (er
 	return nil
 }
 
-// findMisfit says why next cannot follow before in one log, or returns "".
-func findMisfit(ctx context.Context, reader remotereader.RemoteStorageReader, before, next remotereader.Segment) (string, error) {
+// findMismatch says why next cannot follow before in one log, or returns "".
+func findMismatch(ctx context.Context, reader remotereader.RemoteStorageReader, before, next remotereader.Segment) (string, error) {
 	if next.StartOffset > before.EndOffset {
 		if epoch := leader.Lineage(before.Epochs).At(leader.Unbounded); len(next.Epochs) > 0 && next.Epochs[0].Epoch < epoch {
 			return fmt.Sprintf("go from leader epoch %d back to %d", epoch, next.Epochs[0].Epoch), nil

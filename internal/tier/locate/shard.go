@@ -22,8 +22,9 @@ import (
 const (
 	replayFetchBytes = 1 << 20
 
-	// rebuildAfter is how long a history may go unfollowed. Compaction could
-	// otherwise remove a delete record that it never saw.
+	// A history that has not been brought up to date for rebuildAfter is rebuilt from the
+	// start of the shard, since compaction may have removed a delete record that it never
+	// saw.
 	rebuildAfter = time.Hour
 )
 
@@ -50,6 +51,8 @@ type partitionID struct {
 	index int32
 }
 
+// A subscription keeps the history of one user partition, from the shard that has its
+// records.
 type subscription struct {
 	shard   *shard
 	id      partitionID
@@ -79,8 +82,9 @@ func (sub *subscription) close() {
 	delete(sub.shard.subscribers, sub)
 }
 
-// catchUp returns the finished segments as of a moment after the call began,
-// and whether the topic has lost records that might have named more.
+// catchUp returns the segments in state COPY_SEGMENT_FINISHED as of a moment after the
+// call began. cut is true if the shard has lost its early records, which might have named
+// more.
 func (sub *subscription) catchUp(ctx context.Context) (known *sorted, cut bool, err error) {
 	s := sub.shard
 	s.mu.Lock()
@@ -167,8 +171,8 @@ type replay struct {
 
 func (r *replay) apply(batches []byte) error {
 	defer func() {
-		for _, twins := range r.histories {
-			for _, h := range twins {
+		for _, ofPartition := range r.histories {
+			for _, h := range ofPartition {
 				h.next = max(h.next, r.next)
 			}
 		}

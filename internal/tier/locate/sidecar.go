@@ -12,29 +12,31 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// proofsAtOnce bounds the segments of a partition that are compared with the
+// comparisonsAtOnce bounds the segments of a partition that are compared with the
 // broker in parallel.
-const proofsAtOnce = 16
+const comparisonsAtOnce = 16
 
-// A sidecar's keys have no topic ID, so a topic that is created again shares its
-// folders with the old one. sidecarChecks keeps what is known of whose the
-// segments are.
+// A sidecar's keys have no topic ID, so a topic that is created again shares its folders
+// with the old one. sidecarChecks remembers what is known about which topic the segments
+// belong to.
 //
-// A segment that the broker also has is read only if its batches equal the
-// broker's. The history below the broker's log start has no such proof. It is
-// read unless the broker, or one of the bucket's own segments, contradicts it.
+// A segment that the broker also has is read only if its batches equal the broker's.
+// Segments below the broker's log start cannot be compared in that way. They are read
+// unless the broker, or another segment in the bucket, contradicts them.
 type sidecarChecks struct {
-	compared map[storedLog]likeness
+	compared map[storedLog]comparison
 
-	// otherTopic is the first proof that the folder holds another topic's records.
-	// It is kept, since retention will take the broker's side of the proof.
+	// otherTopic is the first comparison that showed another topic's records in the
+	// folder. It is kept because retention will delete the broker's records, after which
+	// the comparison cannot be repeated.
 	otherTopic error
 
 	historyChecked bool
 	seams          seams
 }
 
-// A storedLog names a log's contents, as a later upload can take over its key.
+// A storedLog identifies a segment by its offsets and size. Its key would not do, since a
+// later upload can overwrite the object.
 type storedLog struct{ start, end, size int64 }
 
 func logOf(s remotereader.Segment) storedLog { return storedLog{s.StartOffset, s.EndOffset, s.Size} }
@@ -43,7 +45,7 @@ func logOf(s remotereader.Segment) storedLog { return storedLog{s.StartOffset, s
 func (p *Partition) fromSidecar(ctx context.Context, v *leader.View, offset int64) (Location, error) {
 	loc, err := p.fromListing(ctx, v, offset)
 	if err != nil {
-		return loc, p.measureHole(ctx, v, offset, err)
+		return loc, p.missToHole(ctx, v, offset, err)
 	}
 	checked, err := p.checkOwner(ctx, v, loc)
 	if errors.Is(err, errAskingLeader) { // its log start, or the leader itself, may have moved
@@ -54,8 +56,9 @@ func (p *Partition) fromSidecar(ctx context.Context, v *leader.View, offset int6
 	return checked, err
 }
 
-// measureHole makes a miss that the broker cannot fill into a hole.
-func (p *Partition) measureHole(ctx context.Context, v *leader.View, offset int64, miss error) error {
+// missToHole turns a failed lookup into a HoleError if the offset is below the broker's
+// log start, and finds where that hole ends.
+func (p *Partition) missToHole(ctx context.Context, v *leader.View, offset int64, miss error) error {
 	if offset >= v.BrokerStart {
 		return miss
 	}
@@ -81,18 +84,19 @@ func (p *Partition) currentView(ctx context.Context, old *leader.View) (*leader.
 	return v, err
 }
 
-// checkOwner returns the part of loc that may be read.
+// checkOwner checks that loc's segment belongs to the leader's topic, and returns the
+// part of loc that may be read.
 func (p *Partition) checkOwner(ctx context.Context, v *leader.View, loc Location) (Location, error) {
 	s := &p.sidecar
-	proof, err := p.prove(ctx, v, loc.Segment, p.nextInWalk(loc.Segment)...)
+	verdict, err := p.compareCached(ctx, v, loc.Segment, p.nextInWalk(loc.Segment)...)
 	switch {
-	case err != nil || proof == same:
+	case err != nil || verdict == same:
 		return loc, err
-	case loc.From >= v.BrokerStart && proof == unknown:
+	case loc.From >= v.BrokerStart && verdict == unknown:
 		return loc, ErrNotTiered
 	case loc.From >= v.BrokerStart:
 		return loc, fmt.Errorf("%w: %w", ErrNotTiered, differsFromBroker(loc.Segment))
-	case proof != unknown:
+	case verdict != unknown:
 		return loc, &HoleError{From: loc.From, Until: v.BrokerStart, Cause: differsFromBroker(loc.Segment)}
 	}
 	if !s.historyChecked && s.otherTopic == nil {
@@ -119,43 +123,43 @@ func differsFromBroker(s remotereader.Segment) error {
 func (p *Partition) nextInWalk(s remotereader.Segment) (next []remotereader.Segment) {
 	known := &p.pager.readable
 	after := known.segments[known.after(s.StartOffset):]
-	for _, later := range after[:min(len(after), p.pager.inARow, proofsAtOnce-1)] {
+	for _, later := range after[:min(len(after), p.pager.sequentialLookups, comparisonsAtOnce-1)] {
 		next = append(next, *later)
 	}
 	return next
 }
 
-// prove compares a segment with the broker's log. If that takes requests, it
+// compareCached compares a segment with the broker's log. If that takes requests, it
 // compares the others at the same time, for later calls.
-func (p *Partition) prove(ctx context.Context, v *leader.View, segment remotereader.Segment, others ...remotereader.Segment) (likeness, error) {
+func (p *Partition) compareCached(ctx context.Context, v *leader.View, segment remotereader.Segment, others ...remotereader.Segment) (comparison, error) {
 	s := &p.sidecar
-	if proof, ok := s.compared[logOf(segment)]; ok || segment.EndOffset < v.BrokerStart {
-		return proof, nil
+	if verdict, ok := s.compared[logOf(segment)]; ok || segment.EndOffset < v.BrokerStart {
+		return verdict, nil
 	}
 	all := append([]remotereader.Segment{segment}, others...)
-	proofs, errs := make([]likeness, len(all)), make([]error, len(all))
+	verdicts, errs := make([]comparison, len(all)), make([]error, len(all))
 	var group errgroup.Group
 	for i, each := range all {
 		if _, ok := s.compared[logOf(each)]; !ok {
 			group.Go(func() error {
-				proofs[i], errs[i] = p.finder.compareWithBroker(ctx, v, each)
+				verdicts[i], errs[i] = p.finder.compareWithBroker(ctx, v, each)
 				return nil
 			})
 		}
 	}
 	_ = group.Wait() // each error is in errs
 	if s.compared == nil {
-		s.compared = make(map[storedLog]likeness)
+		s.compared = make(map[storedLog]comparison)
 	}
 	for i, each := range all {
-		if proofs[i] != unknown {
-			s.compared[logOf(each)] = proofs[i]
+		if verdicts[i] != unknown {
+			s.compared[logOf(each)] = verdicts[i]
 		}
-		if proofs[i] == foreign && s.otherTopic == nil {
+		if verdicts[i] == foreign && s.otherTopic == nil {
 			s.otherTopic = differsFromBroker(each)
 		}
 	}
-	return proofs[0], errs[0]
+	return verdicts[0], errs[0]
 }
 
 // checkHistory returns an ErrOtherLog if the broker contradicts the segments
@@ -165,7 +169,7 @@ func (p *Partition) checkHistory(ctx context.Context, stale *leader.View) error 
 	if err != nil {
 		return err
 	}
-	edge, last, err := p.witnesses(ctx, v)
+	edge, last, err := p.segmentsToCompare(ctx, v)
 	if err != nil {
 		return err
 	}
@@ -175,33 +179,33 @@ func (p *Partition) checkHistory(ctx context.Context, stale *leader.View) error 
 	}
 	anchored := false
 	for _, s := range edge {
-		proof, err := p.prove(ctx, v, s)
+		verdict, err := p.compareCached(ctx, v, s)
 		switch {
 		case err != nil:
 			return err
-		case proof == branched || proof == foreign:
+		case verdict == branched || verdict == foreign:
 			return differsFromBroker(s)
 		case s.StartOffset < v.BrokerStart && len(s.Epochs) > 0 && s.Epochs[0].Epoch > startEpoch:
 			return fmt.Errorf("%w: it has leader epoch %d at offset %d, and the broker only %d at offset %d",
 				ErrOtherLog, s.Epochs[0].Epoch, s.StartOffset, startEpoch, v.BrokerStart)
 		}
-		anchored = anchored || proof == same
+		anchored = anchored || verdict == same
 	}
 	if last == nil {
 		return nil
 	}
-	if last.EndOffset >= v.HighWatermark { // or since the view just above was
+	if last.EndOffset >= v.HighWatermark { // it may have been uploaded after v was taken
 		if v, err = p.currentView(ctx, v); err != nil {
 			return err
 		}
 	}
-	proof, err := p.prove(ctx, v, *last)
+	verdict, err := p.compareCached(ctx, v, *last)
 	switch {
-	case err != nil || proof == same:
+	case err != nil || verdict == same:
 		return err
-	case anchored && proof != foreign && leader.Lineage(last.Epochs).At(leader.Unbounded) < v.LeaderEpoch:
+	case anchored && verdict != foreign && leader.Lineage(last.Epochs).At(leader.Unbounded) < v.LeaderEpoch:
 		return nil // an unclean election has cut off the end, which leaves the history as it was
-	case proof != unknown:
+	case verdict != unknown:
 		return differsFromBroker(*last)
 	case last.StartOffset >= v.HighWatermark || last.EndOffset >= v.HighWatermark && v.BrokerStart == v.HighWatermark:
 		return fmt.Errorf("%w: it reaches offset %d, and the broker's log ends before offset %d", ErrOtherLog, last.EndOffset, v.HighWatermark)
@@ -209,9 +213,9 @@ func (p *Partition) checkHistory(ctx context.Context, stale *leader.View) error 
 	return nil
 }
 
-// witnesses returns the readable segments that are nearest to the broker's log
+// segmentsToCompare returns the readable segments that are nearest to the broker's log
 // start, on both sides, and the last one, which is nil if there is none.
-func (p *Partition) witnesses(ctx context.Context, v *leader.View) (edge []remotereader.Segment, last *remotereader.Segment, err error) {
+func (p *Partition) segmentsToCompare(ctx context.Context, v *leader.View) (edge []remotereader.Segment, last *remotereader.Segment, err error) {
 	l := &pager{catalog: p.pager.catalog} // with no page yet, so that it lists afresh
 	for s, err := range l.covering(ctx, v.BrokerStart, lookBackLocal) {
 		if err != nil {
