@@ -1,7 +1,7 @@
-// Package fallback names the ways in which object storage can fail a partition,
-// and says how much the brokers may make up for. Give a [Policy] to
-// consumer.Fallback; each [Reason] then shows in the consumer's switches, errors
-// and stats.
+// Package fallback controls whether a consumer reads tiered data through the brokers when
+// object storage fails. Give a [Policy] to consumer.Fallback. A [Reason] says how storage
+// failed, and appears in the consumer's errors, its stats and its reports of a change of
+// source.
 package fallback
 
 import (

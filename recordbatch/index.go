@@ -37,8 +37,9 @@ func ParseOffsetIndex(b []byte, baseOffset int64) (OffsetIndex, error) {
 	return x, nil
 }
 
-// Floor returns the last entry at or below offset. With none, scan from the
-// start of the segment. The entry after it is no upper bound for the scan.
+// Floor returns the last entry at or below offset. With none, scan from the start of the
+// segment. The scan may have to go past the next entry's Position, since an entry's
+// Offset can be that of a later batch.
 func (x OffsetIndex) Floor(offset int64) (OffsetEntry, bool) {
 	i := sort.Search(len(x), func(i int) bool { return x[i].Offset > offset })
 	if i == 0 {

@@ -6,7 +6,7 @@ import (
 	"math"
 )
 
-// A Bucket reads from a [Store] and rides out its passing failures: it retries,
+// A Bucket reads from a [Store] and handles its transient failures: it retries,
 // resumes a cut body where it stopped, cancels a stalled request, races a slow
 // one, and makes fewer requests at once when the store throttles.
 //

@@ -35,7 +35,7 @@ var (
 	ErrCorrupt = wire.ErrCorrupt
 
 	// ErrUnsupported means that the segment is in a form that this reader
-	// cannot open: an unknown format, a missing key, a size past a limit.
+	// cannot open: an unknown format, a missing encryption key, a size past a limit.
 	ErrUnsupported = wire.ErrUnsupported
 )
 

@@ -12,12 +12,12 @@ import (
 // Like TCP's window, the limit halves at most once in a round of requests, and
 // grows by one for each round that succeeds.
 type limiter struct {
-	mu      sync.Mutex // guards every field
-	limit   float64    // 0 until the store first throttles
-	active  int
-	round   int             // how often the limit has been lowered
-	waiters []chan struct{} // oldest first; closing one hands it a slot
-	choked  time.Time       // first throttle at a limit of one since the last success
+	mu             sync.Mutex // guards every field
+	limit          float64    // 0 until the store first throttles
+	active         int
+	round          int             // how often the limit has been lowered
+	waiters        []chan struct{} // oldest first; closing one hands it a slot
+	throttledSince time.Time       // first throttle at a limit of one since the last success
 }
 
 // acquire waits for a slot, and returns the round to pass to release.
@@ -55,31 +55,31 @@ func (l *limiter) acquire(ctx context.Context) (round int, err error) {
 
 // release frees the slot of a request that ended with err. It returns how long
 // the store has done nothing but throttle at the lowest limit.
-func (l *limiter) release(round int, err error) (choked time.Duration) {
+func (l *limiter) release(round int, err error) (throttledFor time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
 	case err == nil:
-		l.choked = time.Time{}
+		l.throttledSince = time.Time{}
 		if l.limit > 0 {
 			l.limit += 1 / l.limit
 		}
 	case errors.Is(err, ErrThrottled):
-		if l.limit == 1 && l.choked.IsZero() {
-			l.choked = time.Now()
+		if l.limit == 1 && l.throttledSince.IsZero() {
+			l.throttledSince = time.Now()
 		}
 		if round == l.round {
 			l.halve()
 		}
-		if !l.choked.IsZero() {
-			choked = time.Since(l.choked)
+		if !l.throttledSince.IsZero() {
+			throttledFor = time.Since(l.throttledSince)
 		}
 	}
 	l.active--
 	// If the store has stopped answering, waiters would otherwise each take a
 	// stall timeout, in turn, to find out.
 	l.admit(isStall(err))
-	return choked
+	return throttledFor
 }
 
 func (l *limiter) halve() {

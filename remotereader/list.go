@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 )
 
-// proofKeys is how long a listing must be, and in order to its end, to show that
-// the store sorts. That is three usual pages.
+// A listing of more than proofKeys keys that is in order to its end is taken to show that
+// the store always lists in order. That is three usual pages.
 const proofKeys = 3000
 
 // A listOrder is what a Bucket has learnt about the order of its store's keys.
@@ -42,8 +42,8 @@ func (b *Bucket) List(ctx context.Context, query ListQuery) iter.Seq2[ListPage, 
 }
 
 func (b *Bucket) list(ctx context.Context, query ListQuery, yield func(ListPage) bool) error {
-	// Where a store in no order would start after a key is anyone's guess, so
-	// it is asked for all of them. A token only fits the query that gave it.
+	// A store that lists in no order cannot be trusted to honour After, so it is asked
+	// for every key. A query with a token is left alone, since a token fits only that query.
 	sent := query
 	if !b.order.trusted() && query.Token == "" {
 		sent.After = ""
@@ -61,7 +61,8 @@ func (b *Bucket) list(ctx context.Context, query ListQuery, yield func(ListPage)
 			b.order.unpromised.Store(true)
 		}
 		page.Objects = keys.unseen(page.Objects, query.After)
-		// Some services that sort keys put a folder before a name that it starts.
+		// A listing of folders does not count, since some services that sort their keys
+		// put a folder before a key that starts with the folder's name.
 		if keys.misplaced != "" && !query.Folders {
 			b.order.broken.Store(true)
 		}

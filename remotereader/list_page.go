@@ -47,7 +47,7 @@ func (b *Bucket) listPage(ctx context.Context, query ListQuery) (ListPage, error
 // awaitOutage reads key at growing intervals until ctx ends, or the store fails
 // to answer. A refusal is an answer.
 func (b *Bucket) awaitOutage(ctx context.Context, key string) error {
-	// The first wait lets the page's second request be answered first.
+	// The first wait gives the second request of requestPage time to be answered.
 	for wait := b.policy.StallTimeout * 5 / 4; await.Sleep(ctx, wait); wait *= 2 {
 		// A Bucket of its own does not queue behind the page while the store throttles.
 		if _, err := NewBucket(b.store, b.policy).ReadAll(ctx, key, 0); errors.Is(err, ErrUnavailable) {

@@ -13,23 +13,24 @@ const (
 	minLateness  = 40 * time.Millisecond
 	coldLateness = time.Second
 
-	// A body trickles below 1/trickleRatio of the median rate. maxQuota bounds
-	// the bytes that a race over a trickling body can download twice.
-	trickleRatio = 8
-	maxQuota     = 512 << 10
+	// A body is slow if it arrives at less than 1/slowBodyRatio of the median rate.
+	// maxQuota bounds the bytes that a race against a slow body can download twice.
+	slowBodyRatio = 8
+	maxQuota      = 512 << 10
 
 	// Smaller bodies arrive in one burst and say nothing about the rate.
 	minRateSample = 256 << 10
 
-	// Each race adds raceCost to a debt, and each attempt pays off one. Only a
-	// very late request may take the debt past the soft limit, so that a store
-	// with a broad spread of latencies cannot use up the races that matter.
+	// Races are limited by a debt: each race adds raceCost to it, and each attempt at a
+	// read subtracts one. Only a very late request may take the debt past the soft limit,
+	// so that a store with a broad spread of latencies cannot use up the races that
+	// matter.
 	raceCost      = 25
 	softDebtLimit = 8 * raceCost
 	hardDebtLimit = 12 * raceCost
 )
 
-// pace knows how fast a bucket usually answers, and how many races it can afford.
+// pace tracks how fast a bucket usually answers, and how many more races are allowed.
 type pace struct {
 	mu        sync.Mutex // guards every field
 	firstByte recent     // in nanoseconds
@@ -46,7 +47,7 @@ func (p *pace) expect() (period time.Duration, quota int64) {
 	if p.firstByte.count > 0 {
 		period = max(minLateness, time.Duration(1.5*p.firstByte.median))
 	}
-	return period, int64(max(1, min(maxQuota, p.rate.median*period.Seconds()/trickleRatio)))
+	return period, int64(max(1, min(maxQuota, p.rate.median*period.Seconds()/slowBodyRatio)))
 }
 
 func (p *pace) sawFirstByte(after time.Duration) {
@@ -64,14 +65,14 @@ func (p *pace) sawBody(size int64, took time.Duration) {
 	p.rate.add(float64(size) / max(took, time.Microsecond).Seconds())
 }
 
-// sawAttempt earns a small part of a race.
+// sawAttempt reduces the debt by one, so that raceCost attempts allow one race.
 func (p *pace) sawAttempt() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.debt = max(0, p.debt-1)
 }
 
-// affordRace pays for a race if it can.
+// affordRace reports whether a race may start, and if so adds its cost to the debt.
 func (p *pace) affordRace(veryLate bool) bool {
 	limit := softDebtLimit
 	if veryLate {

@@ -1,10 +1,10 @@
-// Package remotereader reads the segments that Kafka has moved to object
-// storage.
+// Package remotereader reads the segments that Kafka has moved to object storage.
 //
 // It has two plugin points. A [Store] reads objects from one kind of bucket. A
-// [RemoteStorageReader], or layout, knows how one broker plugin names and
-// transforms a segment's files, and works over any Store. Between them a
-// [Bucket] retries, resumes and races requests, so that neither has to.
+// [RemoteStorageReader], or layout, knows how one broker plugin names and transforms a
+// segment's files, and works over any Store. Between them a [Bucket] retries and resumes
+// requests, so that neither has to. It also races a slow request: it sends a second one
+// for the same bytes, and uses whichever delivers first.
 package remotereader
 
 import (
@@ -81,9 +81,10 @@ type SegmentLister interface {
 	// Partition, ID and StartOffset are sure to be set. It ends after an error.
 	ListSegments(ctx context.Context, partition Partition, from int64) iter.Seq2[Segment, error]
 
-	// Describe completes a segment that ListSegments yielded. A segment that
-	// is still being written, or is being deleted, is ErrMissing, and one
-	// that is damaged is ErrCorrupt. Either costs only that segment's offsets.
+	// Describe fills in the other fields of a segment that ListSegments yielded. A
+	// segment that is still being written, or is being deleted, is ErrMissing, and one
+	// that is damaged is ErrCorrupt. After either error, the partition's other segments
+	// are still read.
 	Describe(ctx context.Context, listed Segment) (Segment, error)
 }
 
@@ -109,7 +110,8 @@ type PartialLister interface {
 	FindUnlisted(ctx context.Context, topic string) (format, key string, err error)
 }
 
-// A StoredTopic is one incarnation of a topic found in a bucket.
+// A StoredTopic is one topic ID that a bucket holds under a topic's name. A topic that
+// was deleted and created again can have several.
 type StoredTopic struct {
 	ID         UUID
 	Partitions []int32

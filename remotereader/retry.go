@@ -74,15 +74,15 @@ type streak struct {
 
 func (s *streak) total() int { return s.unavailable + s.expiries + s.throttles }
 
-// add counts a failure and says whether to try again. choked is how long the
-// whole bucket has been throttled at the lowest limit.
-func (s *streak) add(p RetryPolicy, err error, choked time.Duration, now time.Time) bool {
+// add counts a failure and says whether to try again. throttledFor is how long the whole
+// bucket has been throttled at one request at a time.
+func (s *streak) add(p RetryPolicy, err error, throttledFor time.Duration, now time.Time) bool {
 	switch {
 	case errors.Is(err, ErrThrottled):
 		if s.throttles++; s.throttles == 1 {
 			s.firstThrottle = now
 		}
-		persists := choked >= p.StallTimeout || now.Sub(s.firstThrottle) >= throttlePatience*p.StallTimeout
+		persists := throttledFor >= p.StallTimeout || now.Sub(s.firstThrottle) >= throttlePatience*p.StallTimeout
 		return s.throttles < p.Attempts || !persists
 	case errors.Is(err, ErrExpired):
 		s.expiries++
@@ -113,7 +113,7 @@ func (b *Bucket) retry(ctx context.Context, attempt func(context.Context) (progr
 		}
 		progressed, err := attempt(ctx)
 		err = withKind(err)
-		choked := b.limiter.release(round, err)
+		throttledFor := b.limiter.release(round, err)
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
@@ -124,7 +124,7 @@ func (b *Bucket) retry(ctx context.Context, attempt func(context.Context) (progr
 		if resume := progressed && errors.Is(err, ErrUnavailable); resume {
 			continue
 		}
-		if !failures.add(b.policy, err, choked, time.Now()) {
+		if !failures.add(b.policy, err, throttledFor, time.Now()) {
 			if tries > 1 {
 				err = fmt.Errorf("after %d attempts: %w", tries, err)
 			}

@@ -29,7 +29,7 @@ func (u *UUID) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// A Partition is one partition of one incarnation of a topic.
+// A Partition is one partition of the topic with a given ID.
 type Partition struct {
 	Topic   string
 	TopicID UUID
@@ -61,11 +61,11 @@ type Segment struct {
 	// CustomMetadata is what the plugin returned to the broker on upload.
 	CustomMetadata []byte
 
-	// TxnIndexEmpty is true if the segment is known to hold no abort marker.
-	// False means nothing.
+	// TxnIndexEmpty is true if the segment is known to hold no abort marker. If it is
+	// false, the segment may or may not hold one.
 	TxnIndexEmpty bool
 
-	// Transforms is for people to read, and only [SegmentLister.Describe] sets it.
+	// Transforms is for display only, and only [SegmentLister.Describe] sets it.
 	Transforms Transforms
 }
 

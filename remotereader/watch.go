@@ -22,13 +22,13 @@ const (
 	veryLatePeriods = 3
 )
 
-// A watch follows one attempt of a transfer from a timer, so that the reader
-// pays nothing for it. It cancels a request that has stalled, and starts a
-// rival beside one that is late.
+// A watch monitors one attempt of a transfer from a timer, which keeps that work out of
+// the read loop. It cancels a request that has stalled. If a request is late, it starts a
+// race: a second request, the rival, asks for the rest of the range.
 //
-// A rival reads one byte and no more. If the current request has not reached
-// the finish line by then, the rival cancels it, and the reader, woken by the
-// error, carries on from the rival's body. So a race needs no second buffer.
+// A rival reads one byte and no more. If the current request has not reached finishLine
+// by then, the rival cancels it, and the read loop, woken by the error, carries on from
+// the rival's body. So a race needs no second buffer.
 type watch struct {
 	ctx      context.Context
 	transfer *transfer
@@ -52,8 +52,8 @@ type watch struct {
 	stalled  bool
 	stopped  bool
 
-	// excused is how long the first request was seen to wait for credentials.
-	excused time.Duration
+	// loginWait is how long the first request was seen to wait for credentials.
+	loginWait time.Duration
 }
 
 // A mark is a transfer's progress at one moment.
@@ -90,7 +90,7 @@ func (w *watch) stop(err error) error {
 	w.stopped = true
 	w.timer.Stop()
 	w.dropRival()
-	stalled, excused := w.stalled, w.excused
+	stalled, loginWait := w.stalled, w.loginWait
 	w.mu.Unlock()
 
 	w.rivals.Wait()
@@ -99,12 +99,12 @@ func (w *watch) stop(err error) error {
 	}
 	switch timeout := w.transfer.bucket.policy.StallTimeout; {
 	case err == nil:
-	case stalled && excused >= login.TimeLimit:
+	case stalled && loginWait >= login.TimeLimit:
 		return stallError{fmt.Errorf("%w: %w", ErrUnavailable, login.ErrTimeLimit)}
 	case stalled:
 		return noProgress(timeout)
-	case excused >= timeout && errors.Is(err, ErrUnavailable):
-		return stallError{err} // too slow a failure to repeat as often as a quick one
+	case loginWait >= timeout && errors.Is(err, ErrUnavailable):
+		return stallError{err} // it failed after a long wait for credentials, so retry it as seldom as a stall
 	}
 	return err
 }
@@ -126,8 +126,8 @@ func (w *watch) check() {
 
 	// Nor is a wait for credentials, which has its own limit. Races go on, since
 	// an SDK can hold up one request to renew a token that others may still use.
-	if w.login.Active() && !w.answered && w.excused < login.TimeLimit {
-		w.excused = now.at.Sub(w.current.started)
+	if w.login.Active() && !w.answered && w.loginWait < login.TimeLimit {
+		w.loginWait = now.at.Sub(w.current.started)
 		w.alive = now
 	}
 	if now.done-w.alive.done >= stallQuota {
@@ -213,7 +213,7 @@ func (w *watch) finishRace(r *rival, delivered bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.racing != r || !delivered {
-		// A failed rival stays in place, which spaces out its successors.
+		// A failed rival stays in w.racing, so that the next one does not start at once.
 		return false
 	}
 	now := mark{time.Now(), w.transfer.done.Load()}

@@ -1,4 +1,5 @@
-// Package await has the two ways in which goroutines here wait and are woken.
+// Package await has two helpers for goroutines that wait: a sleep that a context can end,
+// and a wake-up that never blocks.
 package await
 
 import (

@@ -1,5 +1,6 @@
-// Package layout has the names of ktier's layouts, and the settings that point one at
-// a bucket. The packages below it hold the code that the layouts share.
+// Package layout has the names of ktier's layouts, and the settings that point one at a
+// bucket. A layout is the way one broker plugin names and transforms a segment's files.
+// The packages below this one hold the code that the layouts share.
 package layout
 
 import "github.com/ktier/ktier/remotereader"
@@ -14,15 +15,16 @@ const (
 // Names has the commonest layout first.
 var Names = []string{Aiven, KafkaLocal, Pinterest}
 
-// A Site is a layout under a key prefix.
+// A Site says where a layout reads: its store, its name and its key prefix.
 type Site struct {
 	Store          remotereader.Store
 	Layout, Prefix string
 	EntropyBits    int
 }
 
-// A Mark is embedded by each layout, so that a search for a misplaced topic can start
-// from its Site. It adds nothing to the layout's API.
+// A Mark records the Site that a layout's reader was made with. Each layout embeds one,
+// so that SiteOf can recover the settings without the reader exporting them. If a topic
+// is not found, they are where the search for the right prefix starts.
 type Mark struct{ marked Site }
 
 // Mark returns the mark of s.

@@ -66,7 +66,7 @@ func subfolders(ctx context.Context, bucket *remotereader.Bucket, parents []stri
 			for _, name := range names {
 				found[i] = append(found[i], parent+name+"/")
 			}
-			return unlessClosed(err)
+			return ignoreUnlistable(err)
 		})
 	}
 	err := group.Wait()
@@ -76,7 +76,7 @@ func subfolders(ctx context.Context, bucket *remotereader.Bucket, parents []stri
 func manifestIn(ctx context.Context, bucket *remotereader.Bucket, folder string) (string, error) {
 	for page, err := range bucket.List(ctx, remotereader.ListQuery{Prefix: folder}) {
 		if err != nil {
-			return "", unlessClosed(err)
+			return "", ignoreUnlistable(err)
 		}
 		for _, object := range page.Objects {
 			stem, isPuffin := strings.CutSuffix(strings.TrimPrefix(object.Key, folder), ".puffin")
@@ -98,8 +98,8 @@ func isTopicFolder(name string) bool {
 	return ok
 }
 
-// unlessClosed drops an error that says only that a folder is not ours to list.
-func unlessClosed(err error) error {
+// ignoreUnlistable returns nil if err says only that a folder is absent or cannot be listed.
+func ignoreUnlistable(err error) error {
 	if errors.Is(err, remotereader.ErrDenied) || errors.Is(err, remotereader.ErrMissing) || errors.Is(err, remotereader.ErrUnsupported) {
 		return nil
 	}

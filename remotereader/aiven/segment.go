@@ -52,7 +52,7 @@ func (s *segmentReader) readAt(ctx context.Context, suffix string, p []byte, pos
 }
 
 func (s *segmentReader) ReadLog(ctx context.Context, p []byte, pos int64) error {
-	_, err := s.ReadLogInPlace(ctx, slices.Clip(p), pos) // ciphertext is too long to fit
+	_, err := s.ReadLogInPlace(ctx, slices.Clip(p), pos) // with no spare capacity, it cannot decrypt in place
 	return err
 }
 

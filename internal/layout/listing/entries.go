@@ -26,9 +26,9 @@ type Entry struct {
 	InLastPage bool
 }
 
-// Entries is ListSegments with the incomplete segments put in their places. The
-// public interface leaves those out, so a [Scheme] reports what it lists through
-// the context, which also gets through any wrapper around the layout.
+// Entries is ListSegments, but it also yields the segments that lack an object, in order.
+// The public interface leaves those out, so a [Scheme] passes them through the context,
+// which works even if the user has wrapped the layout.
 func Entries(ctx context.Context, lister remotereader.SegmentLister, p remotereader.Partition, from int64) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		var reported queue

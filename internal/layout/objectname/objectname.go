@@ -1,5 +1,6 @@
-// Package objectname says under which keys the broker plugins store a
-// segment's files. A key is a folder, a stem and a suffix.
+// Package objectname says under which keys the broker plugins store a segment's files. A
+// key is a partition's folder, a stem that names the segment, and a suffix such as
+// ".log".
 package objectname
 
 import (
@@ -27,7 +28,8 @@ const (
 	Snapshot    = ".snapshot"
 )
 
-// MaxEntropyBits is the length of the digest that Pinterest takes them from.
+// MaxEntropyBits is the most entropy bits that a Pinterest key can have: the length of
+// the MD5 digest from which the uploader takes them.
 const MaxEntropyBits = md5.Size * 8
 
 const offsetDigits = 20

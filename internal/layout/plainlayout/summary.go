@@ -26,10 +26,10 @@ type Summary struct {
 	lastEpoch int32
 }
 
-// Summarize reads the log from the batch that the time index calls the latest,
-// which is usually near the end. Any later batch could have a greater timestamp
-// if the index has lost entries, so none is skipped. If the log does not bear
-// the indexes out, it is read from the start.
+// Summarize finds a segment's end offset and largest timestamp. It reads the log from the
+// batch of the time index's last entry, which is usually near the end. It reads every
+// later batch, since one could have a greater timestamp if the index has lost entries. If
+// the log does not agree with the indexes, it is read from the start.
 func (s Segment) Summarize(ctx context.Context, listed remotereader.Segment) (Summary, error) {
 	h, err := s.loadHints(ctx, listed.StartOffset)
 	if err == nil && listed.Size == 0 {
@@ -57,8 +57,8 @@ func (s Segment) Summarize(ctx context.Context, listed remotereader.Segment) (Su
 			s.Name(), t.lastOffset, remotereader.ErrCorrupt)
 	}
 
-	if t.unvouchedFrom >= 0 {
-		if err := s.checkNoneStarts(ctx, t.unvouchedFrom+1, t.lastOffset); err != nil {
+	if t.unconfirmedFrom >= 0 {
+		if err := s.checkNoneStarts(ctx, t.unconfirmedFrom+1, t.lastOffset); err != nil {
 			return Summary{}, err
 		}
 	}
@@ -113,7 +113,7 @@ func (s Segment) SoleEpoch(ctx context.Context, summary Summary) ([]remotereader
 // exist has an Offset of -1.
 type hints struct {
 	latest   recordbatch.TimeEntry   // the last of the time index
-	start    recordbatch.OffsetEntry // the way to latest
+	start    recordbatch.OffsetEntry // where a scan for latest starts
 	last     recordbatch.OffsetEntry // the last of the offset index
 	readable bool
 }
@@ -164,27 +164,29 @@ type tail struct {
 	// metStart and metLatest say that a batch matched that hint.
 	metStart, metLatest bool
 
-	// disputed says that the last batch's offsets, which its CRC does not
-	// cover, are borne out by nothing and contradicted by an index.
+	// The CRC does not cover a batch's base offset, so it is confirmed only if the batch
+	// follows the one before it with no gap, or an index entry has its last offset.
+	// disputed says that the last batch is not confirmed, and that an index contradicts
+	// it.
 	disputed bool
 
-	// unvouchedFrom is where the gap before such a batch begins, contradicted or
-	// not, and otherwise -1.
-	unvouchedFrom int64
+	// unconfirmedFrom is where the gap before the last batch begins, if that batch is not
+	// confirmed. Otherwise it is -1.
+	unconfirmedFrom int64
 }
 
 func newTail(h hints, startOffset int64) *tail {
-	return &tail{hints: h, lastOffset: startOffset - 1, maxTimestamp: -1, lastEpoch: -1, unvouchedFrom: -1}
+	return &tail{hints: h, lastOffset: startOffset - 1, maxTimestamp: -1, lastEpoch: -1, unconfirmedFrom: -1}
 }
 
 func (t *tail) add(batch recordbatch.Header, pos int64) {
 	h := t.hints
 	inOffsetIndex := h.last.Offset >= 0 && h.last.Position == pos
 	inTimeIndex := h.latest.Offset >= 0 && h.latest.Timestamp == batch.MaxTimestamp && batch.MaxTimestamp > t.maxTimestamp
-	borneOut := batch.BaseOffset == t.lastOffset+1 || batch.LastOffset == h.last.Offset || batch.LastOffset == h.latest.Offset
-	t.disputed = !borneOut && (inOffsetIndex || inTimeIndex)
-	if t.unvouchedFrom = -1; !borneOut {
-		t.unvouchedFrom = t.lastOffset + 1
+	confirmed := batch.BaseOffset == t.lastOffset+1 || batch.LastOffset == h.last.Offset || batch.LastOffset == h.latest.Offset
+	t.disputed = !confirmed && (inOffsetIndex || inTimeIndex)
+	if t.unconfirmedFrom = -1; !confirmed {
+		t.unconfirmedFrom = t.lastOffset + 1
 	}
 
 	// Older brokers index several batches at once, by the first one's position

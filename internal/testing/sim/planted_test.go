@@ -40,7 +40,7 @@ var plantedBugs = []struct {
 		{"internal/tier/pipeline/framer.go", "if gap {", "if gap && false {"},
 	}},
 	{"trusted position hint", []edit{
-		{"internal/tier/pipeline/framer.go", "return b, after, f.checkLanding(&b, after)", "return b, after, nil"},
+		{"internal/tier/pipeline/framer.go", "return b, after, f.checkHint(&b, after)", "return b, after, nil"},
 	}},
 	{"trusted time index", []edit{
 		{"internal/tier/pipeline/time.go", "b.MaxTimestamp != hint.Timestamp", "false"},

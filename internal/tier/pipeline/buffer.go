@@ -56,7 +56,7 @@ func (b *buffer) release() {
 	}
 }
 
-// newSlab passes over a used slab that is much larger than the grant.
+// newSlab returns a recycled slab, or a new one if that is much larger than the grant.
 func (e *Engine) newSlab(grant int64) *logformat.Slab {
 	if s, ok := e.slabs.Get().(*logformat.Slab); ok && s.Size() <= max(grant, e.jobSize)*3/2 {
 		return s
@@ -67,7 +67,7 @@ func (e *Engine) newSlab(grant int64) *logformat.Slab {
 func (e *Engine) recycleSlab(s *logformat.Slab) {
 	if e.Poison {
 		s.Poison()
-		return // so that the poison stays until someone trips on it
+		return // not reused, so that a use after release always sees the poison
 	}
 	s.Reset()
 	e.slabs.Put(s)

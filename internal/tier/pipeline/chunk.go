@@ -34,7 +34,8 @@ type Chunk struct {
 // Skipped counts the offsets that gave no record.
 type Skipped struct{ Aborted, Control, Compacted int64 }
 
-// pin takes over a batch's hold on its buffer.
+// pin moves a batch's reference to its buffer to the chunk, which keeps the buffer from
+// being reused while records point into it.
 func (c *Chunk) pin(b *batch) {
 	if last := len(c.buffers) - 1; last >= 0 && c.buffers[last] == b.buf {
 		b.release()
@@ -70,7 +71,7 @@ func (c *Chunk) Recycle() {
 	c.buffers, c.slab = nil, nil
 }
 
-// Discard is for a chunk whose records nobody has seen.
+// Discard frees a chunk whose records were never handed out. It is Consumed and Recycle.
 func (c *Chunk) Discard() {
 	c.Consumed()
 	c.Recycle()

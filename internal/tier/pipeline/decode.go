@@ -9,10 +9,10 @@ import (
 	"github.com/ktier/ktier/recordbatch"
 )
 
-// decode turns the job's first count batches into a chunk. It stops early at an
-// error, or at a batch that would overrun grant by more than a quarter, even if
-// that is the first. The chunk is never nil, and takes over the grant, corrected
-// to its real size.
+// decode turns the job's first count batches into a chunk. It stops early at an error, or
+// before a batch that would exceed grant by more than a quarter, even if that is the
+// first. The chunk is never nil. It takes over the grant, which is adjusted to the memory
+// that the chunk really holds.
 func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 	c := &Chunk{Location: j.loc, From: j.from, Next: j.from, Epoch: -1, stream: s, charge: grant}
 	if err := s.cores.Acquire(s.ctx, 1); err != nil {
@@ -74,7 +74,8 @@ func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 	return c, err
 }
 
-// stoppedBy returns nil if the batch only needs more room, and notes how much.
+// stoppedBy handles a failure to decode the batch. If the slab was only too small, it
+// records the size that the batch needs and returns nil.
 func (b *jobBatch) stoppedBy(err error) error {
 	full, ok := errors.AsType[*logformat.SlabFullError](err)
 	if !ok {

@@ -1,29 +1,30 @@
-// Package pipeline turns locations into records: many ranged reads at once,
-// decoding on every core, delivery in offset order, inside one byte budget.
+// Package pipeline turns locations into records. It runs many ranged reads at once,
+// decodes on every core and delivers in offset order, all within one memory budget.
 //
-// Each read of a partition is a line of stages:
+// Each read of a partition goes through these stages:
 //
-//	opener   locates and opens segments ahead of need
-//	planner  cuts them into pieces and starts a download for each
-//	framer   takes the pieces in order and yields checked batches
-//	gate     holds transactional batches until their fate is proved
-//	decoder  checks runs of batches in parallel, and builds their records
-//	emitter  hands the results to the caller, in order
+//	opener   locates and opens segments before they are needed
+//	planner  cuts them into byte ranges, called pieces, and downloads each
+//	framer   takes the pieces in order and cuts them into record batches
+//	gate     holds a transactional batch until it is known to be committed or aborted
+//	decoder  checks runs of batches, called jobs, in parallel and builds their records
+//	emitter  hands the results to the caller in order, as chunks
 //
-// The budget is split into quotas, so that no stage waits for memory that only
-// a later stage's progress could free:
+// The budget is split into quotas, so that no stage waits for memory that only a later
+// stage's progress could free:
 //
 //	7/16 to 3/5  pieces in flight or waiting to be framed
 //	1/8          the same, for scans that look ahead for markers or a time
 //	1/8          batches held by gates, and records from brokers
 //	1/8 to 1/4   batches being decoded, and records waiting for a poll
 //
-// The last is granted in offset order, so whatever holds it can be delivered
-// without more. A request larger than its quota is granted when it is alone.
+// A grant is an amount of memory taken from a quota. The last quota is granted in offset
+// order, so whatever holds a grant can be delivered without more memory. A request larger
+// than its quota is granted when nothing else uses that quota.
 //
-// What a batch inflates to is a guess until it is decoded, so the decoder keeps
-// to its grant and leaves a batch that needs more. That batch is decoded once it
-// is next for delivery, and only one such at a time may overdraw the quota.
+// A batch's decompressed size is an estimate until it is decoded, so the decoder stops at
+// a batch that does not fit its grant. That batch is decoded once it is next for
+// delivery, under an urgent grant. Only one of those at a time may exceed the quota.
 package pipeline
 
 import (
@@ -86,8 +87,8 @@ type Engine struct {
 	reads     *lane
 	scans     *lane
 	decoded   *quota
-	held      atomic.Int64 // by gates
-	fetched   atomic.Int64 // from brokers
+	held      atomic.Int64 // bytes of the batches that gates hold
+	fetched   atomic.Int64 // bytes of the records that came from brokers
 	requested atomic.Int64 // bytes of log, over the engine's life
 
 	opening *semaphore.Weighted
@@ -119,8 +120,9 @@ func New(cfg Config) *Engine {
 	return e
 }
 
-// split gives decoding what the cores can use, and downloads the rest. Without
-// reuse they get less, as the collector keeps about as much again in garbage.
+// split divides the budget between downloads and decoding. Decoding gets what the cores
+// can use. Without buffer reuse, downloads get less than the rest, since Go's garbage
+// collector lets about as much memory again build up.
 func split(memory, cores int64, reuse bool) (reads, decoded int64) {
 	decoded = memory / 32 * min(max(cores, 4), 8)
 	if !reuse {
@@ -140,11 +142,12 @@ func (e *Engine) Contended() bool { return e.reads.contended() || e.decoded.cont
 // Requested returns the bytes of log that have been asked of storage.
 func (e *Engine) Requested() int64 { return e.requested.Load() }
 
-// Charge counts records that came from a broker, or with a negative size stops
-// counting them. They take from what gates may hold, which slows no download.
+// Charge counts records that came from a broker against the budget, or with a negative
+// size stops counting them. They share a quota with the gates, so they slow no download.
 func (e *Engine) Charge(size int64) { e.fetched.Add(size) }
 
-// holdLimit returns what one gate may hold before its batches must be proved.
+// holdLimit returns how many bytes one gate may hold while it waits for markers. Past
+// that, the prover must look ahead for them.
 func (e *Engine) holdLimit() int64 {
 	return e.reads.share(max(e.Memory/8-e.fetched.Load(), e.Memory/32))
 }

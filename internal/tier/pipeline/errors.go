@@ -7,7 +7,8 @@ import (
 	"github.com/ktier/ktier/internal/tier/locate"
 )
 
-// ErrUndecided means that nothing proves the fate of the next transaction.
+// ErrUndecided means that nothing shows whether the next transaction committed or
+// aborted.
 var ErrUndecided = errors.New("a transaction is undecided")
 
 // ErrOpenAtEnd is the ErrUndecided of a transaction that is still open where the
@@ -28,10 +29,11 @@ func (e *SegmentError) Unwrap() error { return e.Err }
 func (e *SegmentError) FailedLocation() locate.Location { return e.Location }
 
 var (
-	// errYield ends a turn, so that a waiting partition can have one.
+	// errYield ends a download's turn (see lane), so that a waiting partition can have
+	// one.
 	errYield = errors.New("turn over")
 
-	// errBadLanding means that a position hint did not lead to the batch that
-	// it promised.
-	errBadLanding = errors.New("bad position hint")
+	// errBadHint means that a position from an index or a broker did not lead to the
+	// batch that it should have. The segment is then read without that hint.
+	errBadHint = errors.New("bad position hint")
 )

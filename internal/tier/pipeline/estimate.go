@@ -65,7 +65,7 @@ func (e *estimator) guess(h recordbatch.Header) (f footprint) {
 	if h.Compressed() {
 		f.inflated = firstRatio * stored
 		if ratio := e.ratio.Load(); ratio > 0 {
-			// A ratio of a thousand must not be applied to the next batch of noise.
+			// Cap the guess, since an incompressible batch may follow a very compressible one.
 			largest := e.largest.Load()
 			f.inflated = min(stored*ratio/16, max(f.inflated, largest+largest/8))
 		}
@@ -87,7 +87,7 @@ func (s *sample) add(h recordbatch.Header, inflated int64) {
 
 func (e *estimator) learn(s sample, records []*kgo.Record) {
 	if s.stored > 0 {
-		follow(&e.ratio, 16*s.inflated/s.stored+1)
+		updateEstimate(&e.ratio, 16*s.inflated/s.stored+1)
 		e.largest.Store(max(e.largest.Load(), s.largest))
 	}
 	if len(records) > 0 {
@@ -95,11 +95,12 @@ func (e *estimator) learn(s sample, records []*kgo.Record) {
 		for _, r := range records {
 			headers += len(r.Headers)
 		}
-		follow(&e.headers, int64(16*headers/len(records)))
+		updateEstimate(&e.headers, int64(16*headers/len(records)))
 	}
 }
 
-// follow takes a rise at once and a fall slowly: a guess too low costs more.
-func follow(guess *atomic.Int64, seen int64) {
+// updateEstimate moves guess towards seen. It rises at once and falls slowly, because a
+// guess that is too low makes a batch be decoded twice.
+func updateEstimate(guess *atomic.Int64, seen int64) {
 	guess.Store(max(seen+seen/8, (3*guess.Load()+seen)/4))
 }

@@ -169,7 +169,9 @@ func (d *FetchDecoder) advance(out *Fetched, next int64, epoch int32) {
 	}
 }
 
-// frontAborted shows the filter each batch once, however often it is tried.
+// frontAborted reports whether the reply's first remaining batch was aborted. It
+// remembers the answer, because decoding may be retried and the filter must see each
+// batch only once.
 func (r *reply) frontAborted(h recordbatch.Header, batch []byte) (_ bool, err error) {
 	if r.filter != nil && !r.front.decided {
 		marker := recordbatch.NoMarker

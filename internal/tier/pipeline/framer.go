@@ -9,8 +9,8 @@ import (
 	"github.com/ktier/ktier/recordbatch"
 )
 
-// A batch is one record batch whose place in the log has been checked, or else
-// the mark of a span's end. Its CRC is still to be checked.
+// A batch is one record batch whose offsets and leader epoch have been checked, but not
+// yet its CRC. A batch with no data marks the end of a span.
 type batch struct {
 	recordbatch.Header
 	data []byte  // nil at a span's end
@@ -107,7 +107,7 @@ func (f *framer) next() (batch, error) {
 		b, after, err := f.frame()
 		if err != nil {
 			b.release()
-			return batch{}, f.blame(err)
+			return batch{}, f.explainError(err)
 		}
 		if b.BaseOffset >= loc.Until {
 			b.release()
@@ -117,7 +117,7 @@ func (f *framer) next() (batch, error) {
 		if b.LastOffset >= max(f.from, loc.From) {
 			return b, nil
 		}
-		// A damaged header could make a wanted batch look like this.
+		// Check the CRC before skipping it: damage can make a wanted batch seem to end earlier.
 		err = recordbatch.Verify(b.data)
 		b.release()
 		if err != nil {
@@ -134,16 +134,19 @@ func (f *framer) endSpan() batch {
 	return end
 }
 
-func (f *framer) landing() bool { return f.at.span.hinted && f.at.pos == f.at.span.start }
+// atHint reports whether the framer is at a span's hinted start, which has yet to be
+// checked.
+func (f *framer) atHint() bool { return f.at.span.hinted && f.at.pos == f.at.span.start }
 
-// blame puts bytes that make no sense down to the hint, if one led to them.
-func (f *framer) blame(err error) error {
+// explainError adds the segment and position to an error about damaged bytes. At a hinted
+// start it returns errBadHint instead, since the hint is more likely wrong than the log.
+func (f *framer) explainError(err error) error {
 	var named *SegmentError
 	switch {
 	case errors.As(err, &named), !wire.IsDamage(err):
 		return err
-	case f.landing():
-		return errBadLanding
+	case f.atHint():
+		return errBadHint
 	}
 	return (&batch{at: f.at}).fail(err)
 }
@@ -170,18 +173,18 @@ func (f *framer) frame() (b batch, after cursor, err error) {
 	if err := f.take(&b); err != nil {
 		return b, after, err
 	}
-	if f.landing() {
-		return b, after, f.checkLanding(&b, after)
+	if f.atHint() {
+		return b, after, f.checkHint(&b, after)
 	}
 	if gap {
-		_, err = f.follows(&b, after)
+		_, err = f.checkNextHeader(&b, after)
 	}
 	return b, after, err
 }
 
-// follows checks b against the header after it, and reports whether no offset
-// lies between them. At the segment's end, Advance has checked it against that.
-func (f *framer) follows(b *batch, after cursor) (adjacent bool, err error) {
+// checkNextHeader checks b against the header after it, and reports whether no offset
+// lies between them. The last batch is compared with the segment's end offset instead.
+func (f *framer) checkNextHeader(b *batch, after cursor) (adjacent bool, err error) {
 	segment := &f.at.span.loc.Segment
 	if after.pos == segment.Size {
 		return b.LastOffset == segment.EndOffset, nil
@@ -194,21 +197,22 @@ func (f *framer) follows(b *batch, after cursor) (adjacent bool, err error) {
 	return !gap, err
 }
 
-// checkLanding accepts a hinted position only if a sound batch is there, at or
-// before the first offset wanted, and something vouches for its offsets.
-func (f *framer) checkLanding(b *batch, after cursor) error {
+// checkHint accepts a hinted position only if a batch with a valid CRC is there, at or
+// before the first offset wanted. The CRC does not cover its base offset, so the index
+// entry, the next batch or the segment's end must confirm that.
+func (f *framer) checkHint(b *batch, after cursor) error {
 	if err := recordbatch.Verify(b.data); err != nil {
 		return err
 	}
 	if b.BaseOffset > f.at.span.loc.From {
-		return errBadLanding
+		return errBadHint
 	}
 	if b.LastOffset == f.at.span.indexed {
 		return nil
 	}
-	adjacent, err := f.follows(b, after)
+	adjacent, err := f.checkNextHeader(b, after)
 	if err == nil && !adjacent {
-		return errBadLanding
+		return errBadHint
 	}
 	return err
 }

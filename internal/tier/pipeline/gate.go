@@ -5,9 +5,10 @@ import (
 	"github.com/ktier/ktier/recordbatch"
 )
 
-// A gate lets batches through in order, each transactional one only once it is
-// known to have committed or aborted. Most learn that from a marker that comes
-// soon after; the rest from a list, which a KIP-1248 broker or a prover gives.
+// A gate lets batches through in order, and holds a transactional one until it is
+// decided: known to have committed or aborted. Usually the transaction's marker comes
+// soon after. Otherwise a KIP-1248 broker or the prover gives a list of aborted
+// transactions.
 type gate struct {
 	committed bool // if not, nothing is held
 
@@ -15,7 +16,8 @@ type gate struct {
 	first int   // of the batches still in queue
 	bytes int64 // of those
 
-	// open has, for each producer in a transaction, where its marker will go.
+	// open has, for each producer in a transaction, the outcome that its held batches
+	// share. It is NoMarker until the marker is read.
 	open map[int64]*recordbatch.Marker
 
 	// filter decides the batches that start below listedUntil.
@@ -26,8 +28,8 @@ type gate struct {
 
 type gated struct {
 	batch
-	marker recordbatch.Marker  // what the batch itself says
-	fate   *recordbatch.Marker // of its transaction; nil if it is in none
+	marker  recordbatch.Marker  // what the batch itself says
+	outcome *recordbatch.Marker // of its transaction; nil if it is in none
 }
 
 func (g *gate) holding() bool { return g.first < len(g.queue) }
@@ -38,7 +40,7 @@ func (g *gate) front() *gated { return &g.queue[g.first] }
 func (g *gate) push(b batch) error {
 	entry := gated{batch: b}
 	if g.committed && !b.endsSpan() {
-		if err := g.follow(&entry); err != nil {
+		if err := g.track(&entry); err != nil {
 			b.release()
 			return b.fail(err)
 		}
@@ -52,30 +54,33 @@ func (g *gate) push(b batch) error {
 	return nil
 }
 
-func (g *gate) follow(entry *gated) (err error) {
-	switch fate := g.open[entry.ProducerID]; {
+// track links a batch to its producer's open transaction, or ends that transaction if the
+// batch is its marker.
+func (g *gate) track(entry *gated) (err error) {
+	switch outcome := g.open[entry.ProducerID]; {
 	case entry.Control():
-		if entry.marker, err = recordbatch.ParseMarker(entry.data); entry.marker != recordbatch.NoMarker && fate != nil {
-			*fate = entry.marker
+		if entry.marker, err = recordbatch.ParseMarker(entry.data); entry.marker != recordbatch.NoMarker && outcome != nil {
+			*outcome = entry.marker
 			delete(g.open, entry.ProducerID)
 		}
 		return err
-	case entry.Transactional() && fate == nil:
-		entry.fate = new(recordbatch.Marker)
-		g.open[entry.ProducerID] = entry.fate
+	case entry.Transactional() && outcome == nil:
+		entry.outcome = new(recordbatch.Marker)
+		g.open[entry.ProducerID] = entry.outcome
 	case entry.Transactional():
-		entry.fate = fate
+		entry.outcome = outcome
 	}
 	if g.holding() {
-		// Were this a damaged marker, its producer's next one would decide the
-		// held batches, and they would be delivered before the damage is found.
+		// This could be a marker whose control bit is damaged. The producer's next marker
+		// would then decide the held batches wrongly, before the decoder checks this CRC.
 		return recordbatch.Verify(entry.data)
 	}
 	return nil
 }
 
-// list decides the batches from the front on that start below until.
-func (g *gate) list(aborted []recordbatch.AbortedTxn, until int64) {
+// setAborted gives the gate a list of aborted transactions, which decides every batch
+// that starts below until.
+func (g *gate) setAborted(aborted []recordbatch.AbortedTxn, until int64) {
 	g.filter, g.listedUntil = recordbatch.NewAbortFilter(aborted), until
 }
 
@@ -86,18 +91,18 @@ func (g *gate) pop() (b batch, aborted, ok bool) {
 	}
 	entry := g.front()
 	if loc := entry.at.span.loc; loc.AbortedKnown && loc != g.listedBy {
-		g.list(loc.Aborted, loc.Until)
+		g.setAborted(loc.Aborted, loc.Until)
 		g.listedBy = loc
 	}
 	listed := !entry.endsSpan() && entry.BaseOffset < g.listedUntil
-	if entry.fate != nil && *entry.fate == recordbatch.NoMarker && !listed {
+	if entry.outcome != nil && *entry.outcome == recordbatch.NoMarker && !listed {
 		return batch{}, false, false
 	}
 	if listed {
 		aborted = g.filter.Drop(entry.Header, entry.marker)
 	}
-	if entry.fate != nil && *entry.fate != recordbatch.NoMarker {
-		aborted = *entry.fate == recordbatch.AbortMarker // a marker has a CRC; a list has none
+	if entry.outcome != nil && *entry.outcome != recordbatch.NoMarker {
+		aborted = *entry.outcome == recordbatch.AbortMarker // the marker wins over the list, since it has a CRC
 	}
 	b = entry.batch
 	*entry = gated{}

@@ -15,15 +15,16 @@ const mostIndexesAtOnce = 32
 
 var errNeedMarkers = errors.New("the transaction indexes cannot decide")
 
-// An indexScan reads transaction indexes, for as long as each is known to be whole.
+// An indexScan finds aborted transactions in the segments' transaction indexes. It
+// becomes useless at the first index that is missing or damaged.
 type indexScan struct {
 	lookahead
 	atOnce  int
 	useless bool
 }
 
-// price is what reading one index is worth in bytes of log.
-func (p *indexScan) price() int64 { return p.engine.pieceSize / 4 }
+// indexCost is how many bytes of log the prover counts as equal to reading one index.
+func (p *indexScan) indexCost() int64 { return p.engine.pieceSize / 4 }
 
 // step takes in the next few segments' indexes, or the end of the tier.
 func (p *indexScan) step(ctx context.Context) error {
@@ -49,7 +50,7 @@ func (p *indexScan) step(ctx context.Context) error {
 	var wg sync.WaitGroup
 	for i, loc := range locs {
 		if !loc.Segment.TxnIndexEmpty {
-			p.spent += p.price()
+			p.spent += p.indexCost()
 			wg.Go(func() { indexes[i], errs[i] = p.readIndex(ctx, loc) })
 		}
 	}

@@ -43,7 +43,8 @@ func (s *stream) cost(h recordbatch.Header) int64 {
 	return int64(h.Size) + s.estimator.guess(h).size()
 }
 
-// estimate guesses again at a batch that has not told its own footprint.
+// estimate updates the guess at a batch's footprint, unless an attempt to decode it has
+// measured that, or it will not be decoded.
 func (s *stream) estimate(b *jobBatch) {
 	if !s.Raw && !b.tried && !b.aborted && (!b.Control() || s.KeepControl) {
 		b.footprint = s.estimator.guess(b.Header)
@@ -142,10 +143,10 @@ func (s *stream) emit(j *job) error {
 	}
 }
 
-// decodeMore goes on with a job whose batches needed more than was granted. Later
-// jobs may hold the rest of the budget, so it takes an urgent grant, for one
-// slice at a time, as the caller polls. Nothing of this stream is before that
-// slice, so the next poll can take it and free the grant.
+// decodeMore decodes the next few batches of a job that needed more memory than it was
+// granted. Later jobs may hold the rest of the quota, so it takes an urgent grant. It
+// first waits until the caller has taken this stream's earlier chunks, so that the next
+// poll can take the result and free that grant.
 func (s *stream) decodeMore(j *job) error {
 	if err := s.queued.acquire(s.ctx, 1); err != nil {
 		return err

@@ -21,7 +21,7 @@ type markerScan struct {
 // step takes in the next location's batches, or the end of the tier.
 func (p *markerScan) step(ctx context.Context, until int64) error {
 	loc, err := p.source.Locate(ctx, p.scanned)
-	// A hole aborts nothing: a commit marker may lie behind it, or come back with a repair.
+	// Only the end of the tier aborts open transactions. A hole may hide a commit marker.
 	if p.engine.AbortUndecided && errors.Is(err, locate.ErrNotTiered) && len(p.open) > 0 {
 		p.abortOpen()
 		return nil
@@ -32,8 +32,8 @@ func (p *markerScan) step(ctx context.Context, until int64) error {
 	if err != nil {
 		return fmt.Errorf("%w: its marker is not before offset %d: %w", ErrUndecided, p.scanned, err)
 	}
-	// A transaction that outlasted the gate is long, and so is the next one.
-	// Going on for a while saves starting another scan soon.
+	// The transaction was too long for the gate to hold, and the next one probably is
+	// too. Scanning a little further saves starting another scan soon.
 	extra := p.engine.Memory / 8
 	stopped := false
 	err = p.engine.scan(ctx, loc, func(b *batch) (bool, error) {
@@ -64,8 +64,10 @@ func (p *markerScan) abortOpen() {
 	p.stable = p.scanned
 }
 
-// readLocalMarkers is for the end of the tier. The leader's word is cheapest,
-// but it gives none if an open transaction starts just there.
+// readLocalMarkers decides the transactions that are open at the end of the tier. It
+// first asks the leader for its list of aborted ones, which is cheapest. The leader gives
+// none if an open transaction starts at that very offset, so it then fetches the log
+// itself.
 func (p *markerScan) readLocalMarkers(ctx context.Context, until int64) error {
 	if proved, err := p.askLeader(ctx); proved || err != nil {
 		return err

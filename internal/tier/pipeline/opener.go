@@ -48,14 +48,14 @@ type cursor struct {
 	sequence sequence
 }
 
-// rewound is the start of the span's segment, which needs no hint.
-func (s *span) rewound() cursor {
+// segmentStart returns a cursor at the start of the span's segment, which needs no hint.
+func (s *span) segmentStart() cursor {
 	segment := &s.loc.Segment
 	return cursor{span: s, sequence: sequence{next: segment.StartOffset, end: segment.EndOffset, epoch: -1}}
 }
 
-// runOpener sends the planner one span after another, keeping a little more
-// than the planner's window open ahead of it. A span with an error is the last.
+// runOpener sends the planner one span after another. It stays about two of the
+// download's windows ahead of the planner. A span with an error is the last.
 func (d *download) runOpener(from int64, resume cursor) {
 	defer close(d.spans)
 	if resume.span != nil {
@@ -125,7 +125,7 @@ func (d *download) open(s *span) (err error) {
 		s.reader = nil
 		return err
 	}
-	s.sequence = s.rewound().sequence
+	s.sequence = s.segmentStart().sequence
 	hint := recordbatch.OffsetEntry{Offset: -1, Position: loc.Position}
 	if hint.Position < 0 && loc.From > loc.Segment.StartOffset {
 		hint = lookUp(d.ctx, s)
@@ -136,9 +136,9 @@ func (d *download) open(s *span) (err error) {
 	return nil
 }
 
-// lookUp finds a batch before the one that holds the span's first offset, so
-// that the first batch to be delivered has a predecessor to vouch for its base
-// offset. An index that is absent or damaged only means a longer scan.
+// lookUp finds, in the offset index, a batch before the one that holds the span's first
+// offset. The first batch to be delivered can then have its base offset checked against
+// the batch before it. An index that is absent or damaged only means a longer scan.
 func lookUp(ctx context.Context, s *span) recordbatch.OffsetEntry {
 	raw, err := s.reader.ReadIndex(ctx, remotereader.OffsetIndex)
 	if err != nil {

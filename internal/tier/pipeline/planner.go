@@ -14,8 +14,8 @@ const (
 	// twice the size, up to the engine's piece size.
 	firstPieceShare = 16
 
-	// The window starts at this many pieces, and grows by growth bytes for each
-	// byte that the framer takes.
+	// A download's window is the most bytes that it may have in flight. It starts at this
+	// many pieces, and grows by growth bytes for each byte that the framer takes.
 	firstWindowPieces = 4
 	growth            = 4
 
@@ -25,8 +25,8 @@ const (
 	spansAhead = 32
 )
 
-// A download is one turn at a lane: the opener and the planner of one reader,
-// and the pieces that they have in flight.
+// A download is the opener and the planner of one read, and the pieces that they have in
+// flight. It lasts for one turn (see lane); a long read may take many.
 type download struct {
 	engine *Engine
 	lane   *lane
@@ -49,7 +49,8 @@ type download struct {
 	reserve     int64 // what the turn holds of the lane; 0 before it begins
 	reserveUsed atomic.Int64
 
-	// The reader reports its progress here. With none, the turn never ends early.
+	// advanced counts the bytes of the batches that the reader has got past in this turn.
+	// A turn is not ended before that is enough, so every turn makes progress.
 	advanced     atomic.Int64
 	largestBatch atomic.Int64
 }
@@ -130,7 +131,7 @@ func (d *download) beginTurn(s *span, size int64) (int64, error) {
 	}
 	reserve := max(d.engine.pieceSize, s.reader.ChunkSize())
 	if rest := segment.Size - s.start; rest < reserve+reserve/2 {
-		reserve = max(reserve, rest) // or a sliver would cost the turn a second round trip
+		reserve = max(reserve, rest) // or a small remainder would cost a second round trip
 	}
 	if err := d.lane.acquire(d.ctx, reserve); err != nil {
 		return 0, err

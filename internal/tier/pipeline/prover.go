@@ -10,13 +10,15 @@ import (
 	"github.com/ktier/ktier/recordbatch"
 )
 
-// freeIndexes is how many transaction indexes are read before markers get a turn.
+// freeIndexes is how many transaction indexes are read before a scan for markers is
+// tried.
 const freeIndexes = 64
 
-// A prover looks ahead of a reader to learn which transactions aborted. Indexes
-// are cheap to read, but where nothing aborts they prove nothing before the end
-// of the tier; markers cost a second download, but may be near. Neither distance
-// is known, so each step goes to whichever has cost less so far.
+// A prover looks ahead of a reader to learn which transactions aborted. It has two ways.
+// Transaction indexes are cheap to read, but if nothing aborts they decide nothing before
+// the end of the tier. Scanning the log for markers downloads it twice, but the markers
+// may be near. It cannot know which will finish first, so each step uses the way that has
+// cost less so far.
 type prover struct {
 	indexes indexScan
 	markers markerScan
@@ -25,13 +27,14 @@ type prover struct {
 func newProver(e *Engine, source Source) prover {
 	ahead := lookahead{engine: e, source: source}
 	p := prover{indexScan{lookahead: ahead}, markerScan{lookahead: ahead, open: make(map[int64]int64)}}
-	p.indexes.spent = -freeIndexes * p.indexes.price()
+	p.indexes.spent = -freeIndexes * p.indexes.indexCost()
 	return p
 }
 
-// prove tries to decide every transaction with data in [from, until). It returns
-// how far it got, and the aborted ones that reach from. If that falls short, the
-// error says why. from never decreases between calls.
+// prove tries to decide every transaction with data in [from, until). It returns the
+// aborted ones that end at or after from, and stable, the offset below which all are
+// decided. If stable is less than until, the error says why. from must never decrease
+// between calls.
 func (p *prover) prove(ctx context.Context, from, until int64) (aborted []recordbatch.AbortedTxn, stable int64, err error) {
 	p.indexes.skipTo(from, until)
 	if p.markers.skipTo(from, until) {
@@ -40,7 +43,7 @@ func (p *prover) prove(ctx context.Context, from, until int64) (aborted []record
 	for p.best().stable < until && err == nil {
 		if p.indexes.useless || p.markers.spent < p.indexes.spent {
 			if err = p.markers.step(ctx, until); err != nil && !p.indexes.useless && ctx.Err() == nil {
-				p.markers.spent, err = leader.Unbounded/2, nil // leave it to the indexes while they last
+				p.markers.spent, err = leader.Unbounded/2, nil // use only the indexes, unless they become useless
 			}
 		} else if err = p.indexes.step(ctx); errors.Is(err, errNeedMarkers) {
 			p.indexes.useless, err = true, nil
@@ -74,10 +77,11 @@ type lookahead struct {
 	until   int64 // what the current proof must reach
 	crossed bool  // aborts has entries from the leader, whose ends are unknown
 
-	spent int64 // in bytes, or what is worth as much
+	spent int64 // the cost so far, in bytes of log or their equivalent
 }
 
-// skipTo forgets what ended before from, and reports whether that was all.
+// skipTo drops the aborted transactions that ended before from. It reports whether the
+// scan had to start afresh at from.
 func (l *lookahead) skipTo(from, until int64) bool {
 	l.until = until
 	if from >= l.scanned || l.crossed && until > l.scanned {

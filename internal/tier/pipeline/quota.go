@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 )
 
-// A quota hands out bytes first come, first served. Unlike a semaphore, it
-// grants any size when nothing else is out, and can be overdrawn.
+// A quota hands out bytes first come, first served. Unlike a semaphore, it grants any
+// size when none of it is in use, and add can take it past its size.
 type quota struct {
 	mu      sync.Mutex // guards the fields below
 	size    int64
@@ -46,10 +46,9 @@ func (q *quota) acquire(ctx context.Context, n int64) error {
 	return q.wait(ctx, &q.waiters, n, func() { q.used -= n })
 }
 
-// acquireUrgent takes n bytes ahead of all who wait, and overdraws the quota if
-// need be, but only for one holder at a time. It never waits for an ordinary
-// holder, so it is for bytes that will be given back whatever those do. The
-// holder calls endUrgent once it has given them back.
+// acquireUrgent takes n bytes ahead of all ordinary waiters. It may exceed the quota, but
+// only for one holder at a time. Use it only for bytes that will be given back even if no
+// ordinary holder makes progress. Call endUrgent after giving them back.
 func (q *quota) acquireUrgent(ctx context.Context, n int64) error {
 	return q.wait(ctx, &q.urgent, n, func() { q.used, q.urgentHeld = q.used-n, q.urgentHeld-1 })
 }
@@ -112,9 +111,10 @@ func (q *quota) contended() bool {
 	return len(q.waiters) > 0 || len(q.urgent) > 0
 }
 
-// A lane is a download quota that readers take turns at. A reader keeps room
-// for one piece for its whole turn, so its head can always proceed; room for
-// more it gets only while nobody is waiting for a turn.
+// A lane is a quota for downloads, which reads share by taking turns. During its turn a
+// read keeps room for one piece, so it can always download the piece that it needs next.
+// It gets room for more only while no other read is waiting. If one is waiting, a turn
+// ends after turnLength pieces, and the read queues for another.
 type lane struct {
 	*quota
 	turns atomic.Int64

@@ -17,8 +17,9 @@ type pinned struct {
 
 func (p pinned) Locate(context.Context, int64) (locate.Location, error) { return p.loc, nil }
 
-// scan shows visit the batches of one location, with their CRCs checked, until
-// it returns false. It never waits for a reader of records, so one may call it.
+// scan calls visit with each batch of one location, after checking its CRC, until visit
+// returns false. It has a quota of its own, so a read that holds memory can call it
+// without deadlock.
 func (e *Engine) scan(ctx context.Context, loc locate.Location, visit func(*batch) (more bool, err error)) error {
 	var resume cursor
 	for {
@@ -27,8 +28,8 @@ func (e *Engine) scan(ctx context.Context, loc locate.Location, visit func(*batc
 		at := f.at
 		f.stop()
 		switch {
-		case errors.Is(err, errBadLanding):
-			resume = at.span.rewound()
+		case errors.Is(err, errBadHint):
+			resume = at.span.segmentStart()
 		case errors.Is(err, errYield):
 			resume = at
 		default:

@@ -90,6 +90,8 @@ func (e *Engine) Read(ctx context.Context, source Source, r Request, deliver fun
 	return err
 }
 
+// takeTurns runs one download after another, each from where the last one stopped, until
+// the request is done or fails. Batches that the gate held are downloaded again.
 func (s *stream) takeTurns() error {
 	var resume cursor
 	for {
@@ -99,9 +101,9 @@ func (s *stream) takeTurns() error {
 		}
 		err := s.turn()
 		resume = s.framer.at
-		if errors.Is(err, errBadLanding) {
-			resume = resume.span.rewound()
-		} else if resume.span != nil && s.framer.landing() {
+		if errors.Is(err, errBadHint) {
+			resume = resume.span.segmentStart()
+		} else if resume.span != nil && s.framer.atHint() {
 			resume = cursor{} // the hint has yet to be checked
 		}
 		if s.gate.holding() {
@@ -113,7 +115,7 @@ func (s *stream) takeTurns() error {
 		s.gate.drop()
 		s.syncHold()
 		s.refund()
-		if !errors.Is(err, errYield) && !errors.Is(err, errBadLanding) {
+		if !errors.Is(err, errYield) && !errors.Is(err, errBadHint) {
 			return err
 		}
 		if err := s.flush(); err != nil {
@@ -142,7 +144,7 @@ func (s *stream) turn() error {
 			return err
 		}
 		if s.gate.bytes > s.holdLimit() {
-			if err := s.settle(); err != nil {
+			if err := s.decideHeld(); err != nil {
 				return err
 			}
 		}
@@ -150,12 +152,13 @@ func (s *stream) turn() error {
 	return nil
 }
 
-// finish handles the framer's last word. Where it ran out of log rather than
-// failed, the held batches are sound, and may yet be proved.
+// finish handles the error that stopped the framer. If the log only ended or has a hole
+// there, the batches in the gate are intact, so it first tries to decide and deliver
+// them.
 func (s *stream) finish(cause error) error {
 	var hole *locate.HoleError
-	if errors.Is(cause, io.EOF) || errors.Is(cause, locate.ErrNotTiered) || errors.Is(cause, errBadLanding) || errors.As(cause, &hole) {
-		if err := s.settle(); err != nil {
+	if errors.Is(cause, io.EOF) || errors.Is(cause, locate.ErrNotTiered) || errors.Is(cause, errBadHint) || errors.As(cause, &hole) {
+		if err := s.decideHeld(); err != nil {
 			return err
 		}
 	}
@@ -185,8 +188,9 @@ func (s *stream) release() error {
 	return nil
 }
 
-// settle empties the gate by proof, or as much of it as can be proved.
-func (s *stream) settle() error {
+// decideHeld asks the prover about the batches in the gate, and releases as many as it
+// can decide.
+func (s *stream) decideHeld() error {
 	for s.gate.holding() && s.next < s.Until {
 		if err := s.flush(); err != nil {
 			return err
@@ -195,7 +199,7 @@ func (s *stream) settle() error {
 		from := max(front.BaseOffset, s.next)
 		aborted, stable, proofErr := s.prover.prove(s.ctx, from, min(s.framed, s.Until))
 		if stable > from {
-			s.gate.list(aborted, stable)
+			s.gate.setAborted(aborted, stable)
 			if err := s.release(); err != nil {
 				return err
 			}
@@ -213,11 +217,11 @@ func (s *stream) syncHold() {
 	}
 }
 
-// prepay takes a large batch's share of the budget before it is assembled, so
-// that partitions do not each hold one. Grants must keep to offset order, so
-// everything before the batch goes first.
+// prepay takes a large batch's memory from the budget before the batch is copied together
+// from its pieces. Otherwise every partition could hold one outside the budget. Grants
+// must be taken in offset order, so it first starts jobs for all earlier batches.
 func (s *stream) prepay(h recordbatch.Header) error {
-	if err := s.settle(); err != nil {
+	if err := s.decideHeld(); err != nil {
 		return err
 	}
 	if err := s.flush(); err != nil {

@@ -22,7 +22,7 @@ func (e *Engine) FindTime(ctx context.Context, source Source, from, millis int64
 		}
 		if loc.Segment.MaxTimestamp >= millis {
 			offset, err := e.findTimeIn(ctx, loc, millis, e.timeHint(ctx, loc, millis))
-			if errors.Is(err, errBadLanding) {
+			if errors.Is(err, errBadHint) {
 				offset, err = e.findTimeIn(ctx, loc, millis, nil)
 			}
 			if err != nil {
@@ -53,8 +53,8 @@ func (e *Engine) timeHint(ctx context.Context, loc locate.Location, millis int64
 	return &entry
 }
 
-// findTimeIn returns -1 if the location has no match. It believes a hint only
-// if the batch that it names has the timestamp that it gives.
+// findTimeIn returns the location's first offset stamped at or after millis, or -1. It
+// returns errBadHint if the batch that hint names does not have the hint's timestamp.
 func (e *Engine) findTimeIn(ctx context.Context, loc locate.Location, millis int64, hint *recordbatch.TimeEntry) (int64, error) {
 	if hint != nil {
 		loc.From, loc.Position = hint.Offset, -1
@@ -81,7 +81,7 @@ func (e *Engine) findTimeIn(ctx context.Context, loc locate.Location, millis int
 		return true, nil
 	})
 	if err == nil && hint != nil {
-		err = errBadLanding
+		err = errBadHint
 	}
 	return found, err
 }

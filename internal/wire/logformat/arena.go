@@ -23,8 +23,8 @@ type arena[T any] struct {
 // free returns the unused part of the current chunk, with length zero.
 func (a *arena[T]) free() []T { return a.chunk[len(a.chunk):] }
 
-// room is free, with a capacity of at least n. A new chunk is rounded up to no
-// more than most elements.
+// room returns the free space, after growing it to a capacity of at least n. A new chunk
+// may be larger than n, but is not rounded up past most elements.
 func (a *arena[T]) room(n, most int) []T {
 	if cap(a.chunk)-len(a.chunk) < n {
 		a.grow(n, most)

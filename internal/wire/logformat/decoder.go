@@ -132,20 +132,20 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 		allHeaders int64
 	)
 	for index := range h.Count {
-		n, i := short(body, pos)
+		n, i := shortVarint(body, pos)
 		if i < 0 {
 			n, i = varint(body, pos, bits32)
 		}
 		var b []byte
 		b, pos = span(body, i, n)
 
-		timeDelta, i := short(b, 1)
-		offsetDelta, i := short(b, i)
-		n, i = short(b, i)
+		timeDelta, i := shortVarint(b, 1)
+		offsetDelta, i := shortVarint(b, i)
+		n, i = shortVarint(b, i)
 		key, i := span(b, i, n)
-		n, i = short(b, i)
+		n, i = shortVarint(b, i)
 		value, i := span(b, i, n)
-		headerCount, i := short(b, i)
+		headerCount, i := shortVarint(b, i)
 		if i < 0 {
 			if timeDelta, offsetDelta, key, value, headerCount, i = longFields(b); i < 0 {
 				return 0, corruptf("record %d of %d is cut short or has a bad length", index, h.Count)
@@ -154,7 +154,8 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 
 		offset := h.BaseOffset + offsetDelta
 		if offset > h.LastOffset {
-			// What Java makes of the batches after this one depends on where its fetches end.
+			// Refuse it: the Java consumer would skip some later records, and which ones
+			// depends on where its fetches end.
 			return 0, corruptf("record %d has offset %d, outside %d to %d", index, offset, h.BaseOffset, h.LastOffset)
 		}
 

@@ -1,4 +1,5 @@
 // Package logformat parses, checks and decodes Kafka's record batches. Package
-// recordbatch is its public face. This one adds what a reader needs to keep to a memory
-// budget: slabs that report their size and stop at a limit.
+// recordbatch is the public API over it. This package adds what a reader needs to keep to
+// a memory budget: a [Slab], which holds decoded records, can report its size and stop at
+// a limit.
 package logformat

@@ -24,8 +24,8 @@ func varint(b []byte, i int, bits uint) (int64, int) {
 	return 0, -1
 }
 
-// short is varint for the usual lengths of one and two bytes. It fails on others.
-func short(b []byte, i int) (int64, int) {
+// shortVarint is a fast varint for encodings of one or two bytes. It fails on longer ones.
+func shortVarint(b []byte, i int) (int64, int) {
 	if uint(i) < uint(len(b)) {
 		u := int64(b[i])
 		if i++; u < 0x80 {

@@ -59,7 +59,7 @@ func (o *output) zstd(src []byte) error {
 	if err := o.need(int(size)); err != nil {
 		return err
 	}
-	// Such a start has the magic within its last few bytes, and is not the first frame.
+	// A further frame that was cut off shows as a second magic number near the end of src.
 	trimmable := len(src) > 0 && bytes.Contains(src[max(len(src)-longestZstdFrameStart, 1):], zstdMagic)
 	for {
 		b, err := d.DecodeAll(src, o.buf)

@@ -64,7 +64,8 @@ func inTurn(found []net.IPAddr, turn uint32) []net.IPAddr {
 	return slices.Concat(preferred[:1], others[:second], preferred[1:], others[second:])
 }
 
-// rotate sorts first, since a name server may rotate its answers too, in step.
+// rotate returns the addresses, starting at a different one for each turn. It sorts them
+// first, since a name server that rotates its answers could cancel the rotation out.
 func rotate(addresses []net.IPAddr, turn uint32) []net.IPAddr {
 	slices.SortFunc(addresses, func(a, b net.IPAddr) int { return slices.Compare(a.IP.To16(), b.IP.To16()) })
 	first := turn % uint32(max(1, len(addresses)))

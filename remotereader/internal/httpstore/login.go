@@ -9,13 +9,13 @@ import (
 	"github.com/ktier/ktier/remotereader/internal/login"
 )
 
-// ReportLogin returns a context for one ranged read, which tells the bucket when
-// the read is waiting for credentials. Call done once the read is answered.
+// ReportLogin returns a context for one ranged read, which tells the remotereader.Bucket
+// when the read is waiting for credentials. Call done once the read is answered.
 //
-// SDKs get credentials within the call, and a user's client has no hook for
-// that. So this watches net/http: the read is waiting until it asks for a
-// connection, and again if what it sent there had no range, and so was a request
-// to an identity service.
+// SDKs get credentials within the call, and a user's client has no hook for that, so this
+// infers it from net/http's tracing. The read counts as waiting until it asks for a
+// connection. It counts as waiting again if the request sent there had no Range header,
+// since that request went to an identity service.
 func ReportLogin(ctx context.Context) (_ context.Context, done func()) {
 	wait := login.WaitOf(ctx)
 	wait.Set(true)

@@ -41,7 +41,8 @@ func (f *Fetcher[Token]) Get(ctx context.Context, fetch func(context.Context) (T
 	return joined.token, joined.err
 }
 
-// join also returns a flight that brought a token after all its callers had left.
+// join returns the fetch that is under way, or starts one. It also reuses a finished
+// fetch whose token nobody collected, because all its callers had been cancelled.
 func (f *Fetcher[Token]) join(fetch func(context.Context) (Token, error)) *flight[Token] {
 	f.mu.Lock()
 	defer f.mu.Unlock()

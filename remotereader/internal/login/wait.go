@@ -1,6 +1,6 @@
-// Package login keeps the time that it takes to get credentials apart from the
-// time that a store takes to answer. An identity service may need many seconds,
-// after which a request to the store would long count as stalled.
+// Package login keeps the time that it takes to get credentials apart from the time that
+// a store takes to answer. An identity service may need many seconds, which would
+// otherwise make the request to the store count as stalled.
 package login
 
 import (
