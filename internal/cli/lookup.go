@@ -78,8 +78,8 @@ func (s *source) lookUp(ctx context.Context, w wanted) (found, error) {
 	return f, err
 }
 
-// openTier returns a Tier for looking at a topic. It neither falls back nor asks for
-// KIP-1248 locations, since either could make a broker read the tier.
+// openTier returns a Tier for looking at a topic. It neither falls back nor asks a broker
+// for KIP-1248 locations, since either could make a broker read the tier.
 func (s *source) openTier(ctx context.Context, w wanted, opts ...kgo.Opt) (t *tier.Tier, closeTier func(), err error) {
 	config := tier.Config{
 		Config:   pipeline.Config{Reader: s.reader, Memory: surveyMemory, Reuse: true},

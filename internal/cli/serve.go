@@ -24,6 +24,7 @@ type serveFlags struct {
 	config   gateway.Config
 	topicIDs []topicID
 	metrics  string
+	signURLs bool
 }
 
 // A topicID is one --topic-id. Its topic is empty if --topic names it.
@@ -71,6 +72,7 @@ it uses only to locate segments. SIGTERM lets requests in flight finish.`,
 	f.DurationVar(&s.config.CheckPeriod, "check-period", 10*time.Second, "how often the gateway asks leaders where the tier ends; clients' permissions are checked on each fetch")
 	f.IntVar(&s.config.MaxConnections, "max-connections", 4096, "refuse client connections beyond this many")
 	f.Var(parsed(&s.config.MaxRequestBytes, "size", "100MiB", parseRequestSize), "max-request-size", "close a connection that sends a larger request")
+	f.BoolVar(&s.signURLs, "sign-urls", false, "let users with Read on a topic read its segments through signed URLs, with --storage gateway://")
 	f.Var(parsed(&s.metrics, "host:port", "", parseAddress), "metrics-listen", "serve /healthz and Prometheus's /metrics here, over plain HTTP")
 	return cmd
 }
@@ -96,7 +98,8 @@ func (s *serveFlags) validate(cmd *cobra.Command) error {
 	err := cmp.Or(
 		s.sourceFlags.validate(cmd),
 		s.listenFlags.validate(cmd),
-		exclude(cmd, "no-broker", "it is about the brokers", "share-identity"))
+		exclude(cmd, "no-broker", "it is about the brokers", "share-identity"),
+		exclude(cmd, "no-broker", "only a broker can say who may read", "sign-urls"))
 	switch {
 	case err != nil:
 		return err
@@ -141,6 +144,13 @@ func (s *serveFlags) run(cmd *cobra.Command) error {
 	defer src.close()
 	s.config.Brokers, s.config.NoBroker = src.connection, s.noBroker
 	s.config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	if s.signURLs {
+		signer, err := src.signer(ctx)
+		if err != nil {
+			return err
+		}
+		s.config.SignURL = signer.SignURL
+	}
 	g, err := gateway.New(src.reader, s.config)
 	if err != nil {
 		return err

@@ -47,7 +47,7 @@ func (s *sourceFlags) register(cmd *cobra.Command) {
 	f.SortFlags = false
 	f.Var(listed(&s.brokers, "host:port,...", nonEmpty), "brokers", "seed brokers")
 	f.BoolVar(&s.noBroker, "no-broker", false, "read the bucket alone, for when the cluster is lost")
-	f.StringVar(&s.storage, "storage", "", "the tier's `URL`: s3://bucket/prefix, gs://bucket/prefix, azblob://container/prefix or file:///folder")
+	f.StringVar(&s.storage, "storage", "", "the tier's `URL`: s3://bucket/prefix, gs://bucket/prefix, azblob://container/prefix, file:///folder, or gateway:// for URLs that the gateway at --brokers signs")
 	f.Var(parsed(&s.layout, "name", layout.Names[0], oneOf(layout.Names...)), "layout", "what wrote the bucket: "+strings.Join(layout.Names, ", "))
 	f.StringArrayVar(&s.keys, "key", nil, "RSA private key of an encrypted bucket, as `ID=FILE`; may repeat")
 	f.IntVar(&s.entropyBits, "entropy-bits", 0, "the uploader's prefix entropy, with --layout pinterest")
@@ -87,7 +87,7 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 	case s.entropyBits > 128:
 		return errors.New("--entropy-bits is at most 128")
 	}
-	if err := storeurl.Validate(s.storage); err != nil {
+	if err := s.validateStorage(); err != nil {
 		return fmt.Errorf("--storage: %w", err)
 	}
 	return cmp.Or(
@@ -124,7 +124,7 @@ func (s *sourceFlags) open(ctx context.Context, log *console) (src *source, err 
 	if s.layout == layout.Pinterest {
 		address = strings.TrimSuffix(address, "/") // with entropy, no folder has the cluster's path
 	}
-	if src.store, err = storeurl.Open(ctx, address); err != nil {
+	if src.store, err = src.openStore(ctx, address); err != nil {
 		return nil, err
 	}
 	at := layout.Site{Store: src.store.Store, Layout: s.layout, Prefix: src.store.Prefix, EntropyBits: s.entropyBits}
