@@ -12,9 +12,10 @@ import (
 	"github.com/ktier/ktier/internal/tier/leader"
 )
 
-// This file runs autocommit in place of the embedded client. kgo keeps two offsets
-// for a partition, the poll position and what autocommit may commit, but SetOffsets
-// sets both. Its own timer would therefore commit records that are still being processed.
+// This file runs autocommit in place of the embedded client. kgo keeps two offsets for a
+// partition: the poll position, and what autocommit may commit. SetOffsets, which we
+// mirror positions with, sets both. kgo's own timer would therefore commit records that
+// are still being processed.
 
 // neverAutocommit is the interval that stops the embedded client's timer in the
 // modes that kgo does not let us combine with DisableAutoCommit.
@@ -26,7 +27,7 @@ type autocommitState struct {
 	// committable is what autocommit may commit. Polls and seeks set it, and a
 	// commit beyond it raises it, so that autocommit does not undo the commit.
 	committable kgo.EpochOffset
-	resetDue    bool // the partition is in member.toReset
+	updateDue   bool // the partition is in member.toUpdate
 
 	knownCommit kgo.EpochOffset // the embedded client's commit, when we last looked
 	soughtAt    int64           // member.moves at the last seek
@@ -111,17 +112,17 @@ func (m *member) pollStarts() {
 	}
 	m.followSeeks()
 	m.moves++
-	for _, p := range m.toReset {
-		p.committable, p.resetDue = p.delivered, false
+	for _, p := range m.toUpdate {
+		p.committable, p.updateDue = p.delivered, false
 	}
-	clear(m.toReset)
-	m.toReset = m.toReset[:0]
+	clear(m.toUpdate)
+	m.toUpdate = m.toUpdate[:0]
 }
 
-// resetAtNextPoll has the next poll set p's committable offset to its poll position.
-func (m *member) resetAtNextPoll(p *partition) {
-	if !p.resetDue {
-		p.resetDue, m.toReset = true, append(m.toReset, p)
+// updateAtNextPoll has the next poll set p's committable offset to its poll position.
+func (m *member) updateAtNextPoll(p *partition) {
+	if !p.updateDue {
+		p.updateDue, m.toUpdate = true, append(m.toUpdate, p)
 	}
 }
 
@@ -136,12 +137,12 @@ func (m *member) raiseCommittable(p *partition, commit kgo.EpochOffset) {
 		return
 	}
 	if p.committable = commit; m.c.opts.Mode == franz.CommitDefault {
-		m.resetAtNextPoll(p)
+		m.updateAtNextPoll(p)
 	}
 }
 
-// commitSucceeded takes in a commit that began when m.moves was began. As in kgo,
-// a seek made since then wins over it.
+// commitSucceeded records a successful commit. began is the value of m.moves when the
+// commit was started. As in kgo, a seek made since then takes precedence.
 func (m *member) commitSucceeded(key leader.Key, commit kgo.EpochOffset, began int64) {
 	if p := m.partition(key); p != nil {
 		if p.knownCommit = commit; p.soughtAt <= began {
@@ -150,9 +151,11 @@ func (m *member) commitSucceeded(key leader.Key, commit kgo.EpochOffset, began i
 	}
 }
 
-// followEmbeddedCommits takes in the commits made on the embedded client. We learn
-// of them late, so one beyond the poll position counts only if no poll or seek can
-// have come after it: kgo would then go back to the poll position.
+// followEmbeddedCommits records the commits that were made directly on the embedded
+// client. We learn of them late, and cannot tell whether a poll or a seek came after
+// one. So a commit beyond the poll position raises the committable offset only if there
+// has been no poll or seek since the last call. After either, kgo would go back to the
+// poll position.
 func (m *member) followEmbeddedCommits() {
 	if !m.tracksCommittable() {
 		return

@@ -12,11 +12,11 @@ import (
 // boundsTick is how often CheckBounds looks at the partitions.
 const boundsTick = 5 * time.Millisecond
 
-// CheckBounds waits until each partition's start and end are known, or a poll has
-// an error for it. It returns the errors that say that the bounds would give less
-// than was asked for, joined: each is a [LostError] with AtStart, or an
-// [UntilError]. Polls return them too; call CheckBounds first to learn of them
-// before any record. In a group it returns nil at once.
+// CheckBounds waits until each partition's start and end have been resolved to offsets,
+// or a poll has an error for it. It returns an error if those offsets would leave out
+// records that were asked for: a [LostError] with AtStart or an [UntilError] for each
+// such partition, joined. Polls return the same errors; call CheckBounds first to learn
+// of them before any record. In a group it returns nil at once.
 func (c *Client) CheckBounds(ctx context.Context) error {
 	for c.discovery != nil {
 		if known, err := c.boundsErrors(); known {
@@ -32,12 +32,12 @@ func (c *Client) CheckBounds(ctx context.Context) error {
 func (c *Client) boundsErrors() (known bool, err error) {
 	c.mu.Lock()
 	defer c.unlock()
-	if !c.discovery.complete() && len(c.notices) == 0 && !c.closed {
+	if !c.discovery.complete() && len(c.pendingErrs) == 0 && !c.closed {
 		return false, nil
 	}
 	var errs []error
 	for _, p := range c.sortedPartitions() {
-		if !p.settled && len(p.queue) == 0 && p.boundsErr == nil {
+		if !p.boundsResolved && len(p.queue) == 0 && p.boundsErr == nil {
 			return false, nil
 		}
 		errs = append(errs, p.boundsErr)
@@ -50,7 +50,8 @@ func (s *setup) resolveEnd(ctx context.Context, log tier.Log) (int64, error) {
 	return log.ResolveEnd(ctx, s.cfg.until.Place, s.cfg.endsByTime())
 }
 
-// checkStart returns the loss, if a start lies before that of a trimmed log.
+// checkStart returns a LostError if ReportLoss is on and the start lies in a part of the
+// log that retention or DeleteRecords has removed.
 func (s *setup) checkStart(ctx context.Context, log tier.Log, start tier.Place, until int64) (*LostError, error) {
 	v := log.View()
 	lost := &LostError{Topic: v.Partition.Topic, Partition: v.Partition.Index, From: v.LogStart, Until: v.LogStart, AtStart: true}
@@ -81,7 +82,7 @@ func (s *setup) checkUntil(ctx context.Context, log tier.Log, start tier.Place, 
 	v, end := log.View(), time.UnixMilli(s.cfg.until.At)
 	refusal := &UntilError{Topic: v.Partition.Topic, Partition: v.Partition.Index, Time: end, Offset: until}
 	// The end may have been resolved at any time since the client started.
-	if refusal.Future = end.After(s.born); refusal.Future {
+	if refusal.Future = end.After(s.createdAt); refusal.Future {
 		return refusal, nil
 	}
 	wanted := tier.Window{From: s.cfg.stamped.From, Until: end}

@@ -16,7 +16,7 @@ type brokerSource struct {
 	*fetcher.Fetcher
 	c      *Client
 	source Source
-	queued map[*partition]int // its entries that wait for a poll; guarded by c.mu
+	queued map[*partition]int // how many of its entries each partition has queued; guarded by c.mu
 }
 
 func newBrokerSource(c *Client, source Source) *brokerSource {
@@ -27,7 +27,7 @@ func newBrokerSource(c *Client, source Source) *brokerSource {
 
 // attach starts to fetch a partition, from its queue's tail up to until.
 func (b *brokerSource) attach(ctx context.Context, p *partition, until int64) *fetcher.Attachment {
-	tail, _ := p.cursor()
+	tail, _ := p.tailAndEnd()
 	return b.Attach(ctx, p.log, tail, until, receiver{b, p})
 }
 
@@ -50,7 +50,7 @@ func (b *brokerSource) Queued() (pollable bool, stuck map[leader.Key]bool) {
 func (b *brokerSource) Fail(err error) {
 	b.c.mu.Lock()
 	defer b.c.unlock()
-	b.c.notice("", -1, err)
+	b.c.addPendingErr("", -1, err)
 }
 
 // A receiver is the [fetcher.Receiver] of one partition.
@@ -63,7 +63,7 @@ func (r receiver) Report(ctx context.Context, err error) { r.p.report(ctx, err) 
 
 func (r receiver) Receive(ctx context.Context, fetched fetcher.Records) bool {
 	p, c := r.p, r.p.c
-	tail, _ := p.cursor()
+	tail, _ := p.tailAndEnd()
 	e := r.entryFor(fetched, tail)
 	c.keepStamped(e)
 	c.opts.Hooks.FireBuffered(e.records)
@@ -79,7 +79,8 @@ func (r receiver) Receive(ctx context.Context, fetched fetcher.Records) bool {
 	return true
 }
 
-// entryFor keeps the records from tail on that the caller wants.
+// entryFor makes a queue entry of the fetched records. It leaves out those before tail,
+// and control records unless the user keeps them.
 func (r receiver) entryFor(fetched fetcher.Records, tail kgo.EpochOffset) *entry {
 	e := &entry{
 		next: tail, source: r.from.source, broker: r.from, records: fetched.Records[:0],

@@ -8,7 +8,7 @@ import (
 // which a finished partition has an empty range. Save it once the records polled
 // so far, or yielded by [Client.Records], are safe, and resume with
 // [ConsumeRanges]. ok is false while some partition's bounds are not yet known,
-// and in a group, which has commits.
+// and always in a group, which keeps its progress in commits instead.
 func (c *Client) Checkpoint() (plan Plan, ok bool) {
 	c.mu.Lock()
 	defer c.unlock()
@@ -22,7 +22,7 @@ func (c *Client) Checkpoint() (plan Plan, ok bool) {
 		switch {
 		case p.startLoss() != nil:
 			return Plan{}, false // a resumed client would not learn of it
-		case p.settled:
+		case p.boundsResolved:
 			r.TopicID = p.view.Partition.TopicID
 			if pos.Epoch >= 0 && r.From <= p.until {
 				r.LeaderEpoch = new(pos.Epoch)
@@ -30,7 +30,7 @@ func (c *Client) Checkpoint() (plan Plan, ok bool) {
 			if p.until != leader.Unbounded {
 				r.From, r.Until = min(r.From, p.until), new(p.until)
 			}
-		case p.bounds != nil && p.want.At == p.bounds.From:
+		case p.bounds != nil && p.pendingStart.At == p.bounds.From:
 			r = *p.bounds
 		default:
 			return Plan{}, false

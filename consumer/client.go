@@ -31,28 +31,29 @@ type Client struct {
 
 	tier      *tier.Tier
 	member    *member    // nil without a group
-	discovery *discovery // nil with one
+	discovery *discovery // nil in a group
 
-	// Untiered data has one fetcher and fallback another, so that a rate limit or a slow
-	// remote read holds up only the partitions that have fallen back.
+	// Untiered data and fallback reads have separate fetchers, so that a rate limit or a
+	// slow remote read holds up only the partitions that have fallen back.
 	untiered, fallback *brokerSource
 
-	// mu guards the fields below, and those marked so in the types above. The
-	// embedded client may be called under it; the user's code may not.
-	mu         sync.Mutex
-	deferred   []func() // run by unlock
-	closed     bool
-	partitions map[leader.Key]*partition
-	ready      []*partition        // those with a queue, in the order that polls serve them
-	notices    []kgo.Fetch         // errors that belong to no partition's queue
-	fetch      franz.FetchSettings // as last updated
-	pollers    map[*poller]bool
-	gate       gate
-	drained    time.Time // when the embedded client's errors were last collected
-	paused     pauses
-	ends       map[leader.Key]int64 // what Until resolved to
-	loans      loans
-	totals     totals
+	// mu guards the fields below, and the fields of other types that are marked "guarded
+	// by c.mu". The embedded client may be called while it is held, but the user's code
+	// may not. Release it with unlock.
+	mu          sync.Mutex
+	deferred    []func() // user code that unlock runs once mu is released
+	closed      bool
+	partitions  map[leader.Key]*partition
+	ready       []*partition        // those whose queue is not empty, in the order that polls serve them
+	pendingErrs []kgo.Fetch         // errors for the next poll that are in no partition's queue
+	fetch       franz.FetchSettings // as last updated
+	pollers     map[*poller]bool
+	gate        gate
+	drained     time.Time // when the embedded client's errors were last collected
+	paused      pauses
+	ends        map[leader.Key]int64 // the offset that Until resolved to in each partition
+	loans       loans
+	totals      totals
 }
 
 // NewClient is kgo.NewClient with a reader of the cluster's bucket. It takes
@@ -89,7 +90,7 @@ func newClient(s *setup, transactional bool, build func(...kgo.Opt) (*kgo.Client
 	return c, nil
 }
 
-// connect builds the embedded client, and all that makes requests.
+// connect builds the embedded client, the tier and the two fetchers.
 func (c *Client) connect(build func(...kgo.Opt) (*kgo.Client, error)) (err error) {
 	if c.member != nil {
 		defer close(c.member.constructed)
@@ -146,7 +147,7 @@ func (c *Client) CloseAllowingRebalance() {
 	c.Close()
 }
 
-// UpdateSeedBrokers is kgo's, for every connection of the client.
+// UpdateSeedBrokers behaves as it does in kgo, for every connection of the client.
 func (c *Client) UpdateSeedBrokers(addrs ...string) error {
 	if err := c.Client.UpdateSeedBrokers(addrs...); err != nil {
 		return err
@@ -155,7 +156,7 @@ func (c *Client) UpdateSeedBrokers(addrs ...string) error {
 	return nil
 }
 
-// UpdateFetchMaxBytes is kgo's. It affects only reads from the broker.
+// UpdateFetchMaxBytes behaves as it does in kgo. It affects only reads from the broker.
 func (c *Client) UpdateFetchMaxBytes(maxBytes, maxPartBytes int32) {
 	c.Client.UpdateFetchMaxBytes(maxBytes, maxPartBytes)
 	c.reconfigure(func(f *franz.FetchSettings) { f.MaxBytes, f.MaxPartBytes = maxBytes, maxPartBytes })

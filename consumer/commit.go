@@ -48,7 +48,7 @@ func (m *member) uncommitted(positions offsets) offsets {
 	return positions.orNil()
 }
 
-// UncommittedOffsets is kgo's: what has been polled and not committed.
+// UncommittedOffsets behaves as it does in kgo: what has been polled and not committed.
 func (c *Client) UncommittedOffsets() map[string]map[int32]kgo.EpochOffset {
 	if c.member == nil {
 		return nil
@@ -66,7 +66,7 @@ func (c *Client) UncommittedOffsets() map[string]map[int32]kgo.EpochOffset {
 	return c.member.uncommitted(positions)
 }
 
-// MarkedOffsets is kgo's.
+// MarkedOffsets behaves as it does in kgo.
 func (c *Client) MarkedOffsets() map[string]map[int32]kgo.EpochOffset {
 	if c.member == nil {
 		return nil
@@ -76,7 +76,7 @@ func (c *Client) MarkedOffsets() map[string]map[int32]kgo.EpochOffset {
 	return c.member.uncommitted(c.Client.MarkedOffsets())
 }
 
-// CommittedOffsets is kgo's.
+// CommittedOffsets behaves as it does in kgo.
 func (c *Client) CommittedOffsets() map[string]map[int32]kgo.EpochOffset {
 	if c.member == nil {
 		return nil
@@ -86,7 +86,7 @@ func (c *Client) CommittedOffsets() map[string]map[int32]kgo.EpochOffset {
 	return c.member.commits().orNil()
 }
 
-// CommitUncommittedOffsets is kgo's: it commits all that has been polled.
+// CommitUncommittedOffsets behaves as it does in kgo: it commits all that has been polled.
 func (c *Client) CommitUncommittedOffsets(ctx context.Context) error {
 	if c.member == nil {
 		return c.Client.CommitUncommittedOffsets(ctx)
@@ -94,7 +94,7 @@ func (c *Client) CommitUncommittedOffsets(ctx context.Context) error {
 	return c.commit(ctx, c.UncommittedOffsets())
 }
 
-// CommitMarkedOffsets is kgo's.
+// CommitMarkedOffsets behaves as it does in kgo.
 func (c *Client) CommitMarkedOffsets(ctx context.Context) error {
 	if c.opts.Mode != franz.CommitMarks {
 		return nil
@@ -102,7 +102,7 @@ func (c *Client) CommitMarkedOffsets(ctx context.Context) error {
 	return c.commit(ctx, c.MarkedOffsets())
 }
 
-// CommitRecords is kgo's.
+// CommitRecords behaves as it does in kgo.
 func (c *Client) CommitRecords(ctx context.Context, records ...*kgo.Record) error {
 	after := make(offsets)
 	for _, r := range records {
@@ -114,14 +114,14 @@ func (c *Client) CommitRecords(ctx context.Context, records ...*kgo.Record) erro
 	return c.commit(ctx, after)
 }
 
-// CommitOffsets is kgo's.
+// CommitOffsets behaves as it does in kgo.
 func (c *Client) CommitOffsets(ctx context.Context, positions map[string]map[int32]kgo.EpochOffset,
 	onDone func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error),
 ) {
 	c.Client.CommitOffsets(ctx, positions, c.observeCommit(onDone))
 }
 
-// CommitOffsetsSync is kgo's.
+// CommitOffsetsSync behaves as it does in kgo.
 func (c *Client) CommitOffsetsSync(ctx context.Context, positions map[string]map[int32]kgo.EpochOffset,
 	onDone func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error),
 ) {
@@ -194,14 +194,14 @@ func commitError(resp *kmsg.OffsetCommitResponse, err error) error {
 	return nil
 }
 
-// MarkCommitRecords is kgo's.
+// MarkCommitRecords behaves as it does in kgo.
 func (c *Client) MarkCommitRecords(records ...*kgo.Record) {
 	c.mu.Lock() // a revoke must not set positions between reading the marks and writing them
 	defer c.unlock()
 	c.Client.MarkCommitRecords(records...)
 }
 
-// MarkCommitOffsets is kgo's.
+// MarkCommitOffsets behaves as it does in kgo.
 func (c *Client) MarkCommitOffsets(marks map[string]map[int32]kgo.EpochOffset) {
 	c.mu.Lock()
 	defer c.unlock()

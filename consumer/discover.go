@@ -18,9 +18,9 @@ type discovery struct {
 	nudged chan struct{}
 
 	// These are guarded by c.mu.
-	topics  map[string]bool // consumed whole; true once found
-	removed map[leader.Key]bool
-	missing map[string]time.Time // since when a regex has not found them
+	topics  map[string]bool      // the topics that are consumed whole; true once their partitions are known
+	removed map[leader.Key]bool  // by RemoveConsumePartitions
+	missing map[string]time.Time // when each topic that the regex had matched went missing
 	scanned bool                 // a regex has been matched against the cluster
 }
 
@@ -94,7 +94,7 @@ func (d *discovery) discover(names []string) {
 	defer c.unlock()
 	if err != nil {
 		if !leader.Transient(err) {
-			c.notice("", -1, err)
+			c.addPendingErr("", -1, err)
 		}
 		return
 	}
@@ -119,7 +119,7 @@ func (d *discovery) discover(names []string) {
 		}
 		if f.Err != nil {
 			if errors.Is(f.Err, locate.ErrBucket) || !leader.Transient(f.Err) {
-				c.notice(topic, -1, f.Err)
+				c.addPendingErr(topic, -1, f.Err)
 			}
 			continue
 		}

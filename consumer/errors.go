@@ -9,9 +9,8 @@ import (
 	"github.com/ktier/ktier/internal/tier/locate"
 )
 
-// ErrDone is what a poll returns once every partition has been delivered up to
-// its end. Only a client with [Until], [Stamped], [ConsumeRanges] or [NoBroker]
-// has one.
+// ErrDone is what a poll returns once every partition has been delivered up to its end.
+// Only a client with [Until], [Stamped], [ConsumeRanges] or [NoBroker] has an end.
 var ErrDone = errors.New("every partition has been read to its end")
 
 var (

@@ -7,9 +7,9 @@ import (
 	"github.com/ktier/ktier/internal/tier"
 )
 
-// feed fills the queue until ctx ends, the partition reaches its end, or only a seek
-// could help. It reads from storage until the tier hands the partition to a broker, and
-// tries storage again whenever that stretch ends.
+// feed fills the queue until ctx ends, the partition reaches its end, or it meets an
+// error that only a seek can clear. It reads from storage until it gets a hand-off,
+// which names offsets that a broker must serve, and tries storage again after those.
 func (p *partition) feed(ctx context.Context) {
 	goOn := p.awaitView(ctx) && p.resolveBounds(ctx)
 	for goOn && p.awaitResume(ctx) && p.checkTail(ctx, p.log.View()) {
@@ -24,13 +24,13 @@ func (p *partition) feed(ctx context.Context) {
 	}
 }
 
-// readStorage queues what a cursor gives. It returns the cursor's hand-off, if there
-// is one, and whether the feed may go on.
+// readStorage queues records from the bucket. It returns the hand-off to a broker, if
+// that is why it stopped, and whether the feed may go on.
 func (p *partition) readStorage(ctx context.Context) (handoff *tier.Handoff, goOn bool) {
 	c := p.c
 	c.mu.Lock()
 	request := tier.Request{From: p.tail, Until: p.until, Committed: c.opts.Committed, KeepControl: c.opts.KeepControl, NotBefore: c.cfg.stamped.From}
-	p.onStorage = true // from here on, a view that matters restarts the feed
+	p.onStorage = true // so that onView restarts the feed if the log is truncated or trimmed
 	c.unlock()
 	defer p.update(context.Background(), func() { p.onStorage = false })
 

@@ -17,15 +17,16 @@ import (
 
 // This file is the part of a feed that reads from a broker.
 
-// idleAtEnd is how long a bounded partition waits on a silent broker before
-// asking whether anything is left before its end.
+// idleAtEnd is how long a bounded partition waits for records from a broker before it
+// checks whether any are left before its end.
 const idleAtEnd = time.Second
 
-// readUntiered reads from the broker's disk until the partition falls behind into
-// the tier, or the broker refuses. It reports whether the feed may go on.
+// readUntiered reads from the broker's disk until the partition ends, falls so far
+// behind that its next offset is tiered, or gets a fetch error. It reports whether the
+// feed may go on.
 func (p *partition) readUntiered(ctx context.Context) bool {
 	p.switchTo(ctx, FromBroker, nil)
-	last, until := p.cursor()
+	last, until := p.tailAndEnd()
 	lastEnd := p.log.End()
 	a := p.c.untiered.attach(ctx, p, until)
 	defer a.Detach()
@@ -41,15 +42,15 @@ func (p *partition) readUntiered(ctx context.Context) bool {
 		case <-ctx.Done():
 			return false
 		case err := <-a.Ended():
-			return err == nil || p.brokerRefused(ctx, err, a.Progressed(), nil)
+			return err == nil || p.handleBrokerError(ctx, err, a.Progressed(), nil)
 		case <-p.checked:
-			tail, _ := p.cursor()
+			tail, _ := p.tailAndEnd()
 			v := p.log.View()
 			if tail.Offset < v.LocalStart {
 				return true
 			}
-			// Only a partition that lags by a whole period can be in the tier,
-			// and asking may cost a listing.
+			// Locate may cost a listing of the bucket, so it is called only for a
+			// partition that lags by a whole check period.
 			if tail.Offset < lastEnd && tail != last {
 				if _, err := p.log.Locate(ctx, tail.Offset); err == nil {
 					return true
@@ -57,8 +58,8 @@ func (p *partition) readUntiered(ctx context.Context) bool {
 			}
 			last, lastEnd = tail, v.End(p.c.opts.Committed)
 		case <-idle:
-			tail, _ := p.cursor()
-			if tail == idleAt && tail.Offset >= p.log.View().LocalStart && p.passGap(ctx, tail, until) {
+			tail, _ := p.tailAndEnd()
+			if tail == idleAt && tail.Offset >= p.log.View().LocalStart && p.skipCompactedGap(ctx, tail, until) {
 				return true
 			}
 			idleAt = tail
@@ -66,25 +67,26 @@ func (p *partition) readUntiered(ctx context.Context) bool {
 	}
 }
 
-// brokerRefused handles an error from a broker's fetch. Nothing is reset or
-// reported until a new view confirms it: the offset may just have moved to the
-// tier or to another replica. failure is why storage is not in use, if it failed.
-func (p *partition) brokerRefused(ctx context.Context, err error, progressed bool, failure *StorageError) bool {
+// handleBrokerError handles an error from a fetch, and reports whether the feed may go
+// on. Nothing is reset or reported until a new view confirms the error, since the offset
+// may just have moved to the tier or to another replica. failure is the storage error
+// that caused a fallback, or nil.
+func (p *partition) handleBrokerError(ctx context.Context, err error, progressed bool, failure *StorageError) bool {
 	if !p.awaitView(ctx) {
 		return false
 	}
 	if p.brokerErrors++; progressed {
 		p.brokerErrors = 1
 	}
-	tail, _ := p.cursor()
+	tail, _ := p.tailAndEnd()
 	v := p.log.View()
 	outOfRange := errors.Is(err, kerr.OffsetOutOfRange)
 	loss, diverged := errors.AsType[*kgo.ErrDataLoss](err)
 	switch {
 	case diverged && loss.ResetTo < tail.Offset:
 		return p.truncate(ctx, kgo.EpochOffset{Epoch: loss.ResetToEpoch, Offset: loss.ResetTo})
-	case !p.tailIsLive():
-		return true // for checkTail
+	case !p.tailIsInLog():
+		return true // the feed calls checkTail next, which moves the tail
 	case outOfRange && tail.Offset > v.HighWatermark:
 		return p.reset(ctx, v)
 	case failure != nil:
@@ -107,7 +109,7 @@ func (p *partition) fallBack(ctx context.Context, handoff *tier.Handoff) bool {
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		defer end()
-		position := func() kgo.EpochOffset { tail, _ := p.cursor(); return tail }
+		position := func() kgo.EpochOffset { tail, _ := p.tailAndEnd(); return tail }
 		handoff.AwaitStorage(phase, position, func(err error) { p.report(phase, err) })
 	})
 	defer wg.Wait()
@@ -118,26 +120,26 @@ func (p *partition) fallBack(ctx context.Context, handoff *tier.Handoff) bool {
 		if err == nil {
 			break
 		}
-		if !p.brokerRefused(phase, err, progressed, handoff.Failure) {
+		if !p.handleBrokerError(phase, err, progressed, handoff.Failure) {
 			return phase.Err() != nil && ctx.Err() == nil
 		}
-		if !p.tailIsLive() {
+		if !p.tailIsInLog() {
 			break
 		}
 	}
 	return ctx.Err() == nil
 }
 
-// tailIsLive reports whether the queue's tail is still inside the log.
-func (p *partition) tailIsLive() bool {
-	tail, _ := p.cursor()
+// tailIsInLog reports whether the queue's tail is still inside the log.
+func (p *partition) tailIsInLog() bool {
+	tail, _ := p.tailAndEnd()
 	return p.log.View().Holds(tail)
 }
 
 // readFallback returns the broker's error, or nil at the hand-off's end or when ctx ends.
 func (p *partition) readFallback(ctx context.Context, handoff *tier.Handoff) (progressed bool, err error) {
 	c := p.c
-	last, _ := p.cursor()
+	last, _ := p.tailAndEnd()
 	if last.Offset >= handoff.Until {
 		return false, nil
 	}
@@ -151,11 +153,11 @@ func (p *partition) readFallback(ctx context.Context, handoff *tier.Handoff) (pr
 			return a.Progressed(), err
 		case <-p.checked:
 		}
-		tail, _ := p.cursor()
+		tail, _ := p.tailAndEnd()
 		if tail != last || p.awaitsCaller() || c.fallback.HeldBack(p.log.View().Leader, since) {
 			last, since = tail, time.Now()
 		} else if waited := time.Since(since); waited >= c.cfg.checkPeriod {
-			if p.passGap(ctx, tail, handoff.Until) {
+			if p.skipCompactedGap(ctx, tail, handoff.Until) {
 				return true, nil
 			}
 			p.reportBoth(ctx, handoff.Failure, fmt.Errorf("%w for %v", errNoRecords, waited.Round(time.Second)))
@@ -170,20 +172,21 @@ func (p *partition) awaitsCaller() bool {
 	return len(p.queue) > 0 || p.c.paused.has(p.key)
 }
 
-// reportBoth tells the caller that neither source is making progress.
+// reportBoth reports to the caller that storage and the broker are both failing.
 func (p *partition) reportBoth(ctx context.Context, failure *StorageError, brokerErr error) {
-	tail, _ := p.cursor()
+	tail, _ := p.tailAndEnd()
 	both := *failure
 	both.Offset, both.BrokerErr = tail.Offset, brokerErr
 	p.c.log(kgo.LogLevelError, "storage and the broker both failed", p.key, both.Error())
 	p.report(ctx, &both)
 }
 
-// passGap moves the tail over a gap that compaction has left just before the last
-// stable offset, since no fetch would ever show that the end was reached.
-func (p *partition) passGap(ctx context.Context, tail kgo.EpochOffset, until int64) (moved bool) {
+// skipCompactedGap moves the tail over a gap that compaction has left just before the
+// last stable offset. A fetch in such a gap returns nothing, so a bounded partition
+// would never reach its end.
+func (p *partition) skipCompactedGap(ctx context.Context, tail kgo.EpochOffset, until int64) (moved bool) {
 	if pollable, stuck := p.c.untiered.Queued(); pollable || len(stuck) > 0 || p.awaitsCaller() {
-		return false // the broker's silence may be our own doing
+		return false // the fetcher may be waiting for a poll, not for the broker
 	}
 	end, isGap := p.log.GapEnd(ctx, tail.Offset)
 	if end = min(end, until); !isGap || end <= tail.Offset {

@@ -14,13 +14,13 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// A member ties the subscription state to the embedded client's group. That
-// client is assigned partitions and sends commits as usual. It never fetches,
+// A member connects our partitions to the embedded client's group membership. The
+// embedded client is assigned partitions and sends commits as usual. It never fetches,
 // because our AdjustFetchOffsetsFn gives it no offset to fetch from.
 type member struct {
 	c             *Client
 	transactional bool
-	constructed   chan struct{} // callbacks can come before the constructor returns
+	constructed   chan struct{} // closed once c is complete; kgo can run callbacks before that
 	seeks         franz.SeekCounter
 
 	autocommitCtx  context.Context // ends when the member leaves the group
@@ -38,10 +38,11 @@ type member struct {
 	toMirror       []*partition // polled since mirrorPositions last ran
 	verified       time.Time    // when mirroring was last checked
 	mirroringWorks bool         // the embedded client has taken a position
-	knownSeeks     int64        // seeks.count, if the user has made no seek that we have yet to follow
+	knownSeeks     int64        // the seeks.Count() that we expect; any other value means that the user may have sought
 
-	toReset                []*partition // whose committable offset the next poll sets
-	moves, movesAtLastLook int64        // how many polls and seeks have set committable offsets
+	toUpdate        []*partition // whose committable offset the next poll sets
+	moves           int64        // counts the polls and seeks that have set committable offsets, to order them against commits
+	movesAtLastLook int64        // moves when followEmbeddedCommits last ran
 
 	txnState
 	groupEnd
@@ -82,10 +83,10 @@ func (m *member) begin() {
 	}
 }
 
-// LeaveGroup is kgo's.
+// LeaveGroup behaves as it does in kgo.
 func (c *Client) LeaveGroup() { _ = c.LeaveGroupContext(c.Context()) }
 
-// LeaveGroupContext is kgo's.
+// LeaveGroupContext behaves as it does in kgo.
 func (c *Client) LeaveGroupContext(ctx context.Context) error {
 	if c.member != nil {
 		c.member.stopAutocommit()
@@ -93,8 +94,9 @@ func (c *Client) LeaveGroupContext(ctx context.Context) error {
 	return c.Client.LeaveGroupContext(ctx)
 }
 
-// onAssigned clears state that a revoke should have: a transact session keeps
-// every revoke after the first from us, until the transaction ends.
+// onAssigned drops any state that is left from an earlier assignment of the same
+// partitions. kgo's transact session passes on only the first revoke in each
+// transaction, so onRevoked may not have run for them.
 func (m *member) onAssigned(ctx context.Context, cl *kgo.Client, assigned map[string][]int32) {
 	<-m.constructed
 	c := m.c
@@ -106,7 +108,8 @@ func (m *member) onAssigned(ctx context.Context, cl *kgo.Client, assigned map[st
 	}
 }
 
-// adjust takes over the partitions that kgo is about to fetch.
+// adjust is our AdjustFetchOffsetsFn. It starts reading the partitions that kgo is about
+// to fetch, and returns no offsets so that kgo fetches nothing.
 func (m *member) adjust(ctx context.Context, fetched map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 	<-m.constructed
 	c := m.c
@@ -136,7 +139,8 @@ func (m *member) adjust(ctx context.Context, fetched map[string]map[int32]kgo.Of
 	return map[string]map[int32]kgo.Offset{}, nil
 }
 
-// assign starts a partition at offset, or where OnPartitionsAssigned sought.
+// assign starts a partition at offset, unless the user's OnPartitionsAssigned has called
+// SetOffsets for it.
 func (m *member) assign(key leader.Key, offset kgo.Offset, commits, positions offsets) {
 	commit, committed := commits.get(key)
 	at, known := positions.get(key)
@@ -144,7 +148,7 @@ func (m *member) assign(key leader.Key, offset kgo.Offset, commits, positions of
 	// A position that an earlier assignment left in the embedded client is no seek.
 	earlier := m.abandoned[key]
 	delete(m.abandoned, key)
-	if old := m.c.partitions[key]; old != nil && old.hasPosition && old.want == nil { // kgo is starting it again
+	if old := m.c.partitions[key]; old != nil && old.hasPosition && old.pendingStart == nil { // kgo is starting it again
 		earlier = old
 	}
 	sought := known && (earlier == nil || at != earlier.mirrored)
@@ -167,7 +171,7 @@ func (m *member) assign(key leader.Key, offset kgo.Offset, commits, positions of
 	switch {
 	case sought:
 		p.start, p.hasPosition = at, true
-		m.sought(p, at)
+		m.noteSeek(p, at)
 	case resumes:
 		m.initPosition(p, commit)
 	}
@@ -232,8 +236,9 @@ func (m *member) finishLeaving() {
 	clear(m.leaving)
 }
 
-// abandon drops partitions of which the embedded client may keep a position. The
-// caller holds c.mu, as for the rest of this file.
+// abandon drops partitions outside a revoke or loss callback, and adds to m.abandoned
+// those that the embedded client still has a position for. The caller holds c.mu, as for
+// the rest of this file.
 func (m *member) abandon(partitions []*partition) {
 	positions := m.embeddedPositions()
 	for _, p := range partitions {
@@ -244,7 +249,8 @@ func (m *member) abandon(partitions []*partition) {
 	}
 }
 
-// forget is called for each partition that is dropped.
+// forget stops mirroring a partition that is being dropped. If it was polled in the
+// current transaction, that transaction must abort.
 func (m *member) forget(p *partition) {
 	p.unmirrored = false
 	m.mustAbort = m.mustAbort || m.inTxn[p]

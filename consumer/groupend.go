@@ -13,15 +13,15 @@ import (
 )
 
 const (
-	idleCheckEvery  = 100 * time.Millisecond // whether this member has anything left
-	groupCheckEvery = time.Second            // the group's commits, once it has not
+	idleCheckEvery  = 100 * time.Millisecond // how often to check whether this member has finished
+	groupCheckEvery = time.Second            // how often a finished member fetches the group's commits
 )
 
 // A groupEnd is what a member of a bounded group knows of the whole group's progress
 // towards its end. It is guarded by c.mu.
 type groupEnd struct {
-	all        []leader.Key // the partitions of the group's topics; nil until known
-	pastTheEnd map[leader.Key]bool
+	all        []leader.Key        // the partitions of the group's topics; nil until known
+	pastTheEnd map[leader.Key]bool // the group's commit has reached the partition's end
 
 	// lossPolled is true from a poll that returns a LostError until the next poll.
 	// The caller may stop at the loss, so no end is committed meanwhile.
@@ -39,8 +39,8 @@ func (m *member) done() bool {
 	return len(m.all) > 0
 }
 
-// watchForDone notes every partition's end at start-up, owned or not, and once
-// this member has nothing left, follows the group's commits.
+// watchForDone resolves the end of every partition at start-up, including those of other
+// members. Once this member has finished its own, it polls the group's commits.
 func (m *member) watchForDone() {
 	c := m.c
 	var checked time.Time
@@ -108,9 +108,10 @@ func (c *Client) noteEnd(key leader.Key) error {
 	return err
 }
 
-// exchangeProgress learns which partitions the others have finished, and shows them
-// ours. A commit stops after the last record, which markers or aborted data may
-// follow; so once the caller has committed that, we commit the end itself.
+// exchangeProgress reads the group's commits to learn which partitions are finished, and
+// commits the end offset of those that this member has finished. The user's commit stops
+// after the last record, which can be short of the end if markers or aborted records
+// follow it. The end is committed only after the user has committed that record.
 func (m *member) exchangeProgress() {
 	c := m.c
 	commits, err := kadm.NewClient(c.Client).FetchOffsets(c.ctx, c.opts.Group)

@@ -24,7 +24,7 @@ func (s *setup) warn(msg string, key leader.Key, detail string) {
 	s.log(kgo.LogLevelWarn, msg, key, detail)
 }
 
-// An observer passes on what the tier has to say.
+// An observer passes the tier's log lines and fallback events to the user.
 type observer struct {
 	*setup
 	announce func(Switch) // nil if the tier cannot fall back

@@ -13,17 +13,18 @@ import (
 	"github.com/ktier/ktier/internal/tier/locate"
 )
 
-// This file mirrors poll positions into the embedded client, which never fetches
-// and so would have nothing to commit. docs/architecture.md gives the overview.
-// Its methods need c.mu, apart from startPartition.
+// The embedded client never fetches, so on its own it would have nothing to commit. This
+// file copies ("mirrors") our poll positions into it with SetOffsets. See "Commits" in
+// docs/architecture.md. The caller of each method holds c.mu, except for startPartition
+// and tryStart.
 
 const (
 	verifyEvery = time.Second
 
 	// The embedded client refuses a first position for a partition that is being
 	// revoked, so a refusal is retried, and is an error only if it lasts.
-	positionRetry    = 100 * time.Millisecond
-	positionPatience = 10 * time.Second
+	positionRetry   = 100 * time.Millisecond
+	positionTimeout = 10 * time.Second
 )
 
 // noPosition stands for a position or a commit that does not exist.
@@ -31,8 +32,9 @@ var noPosition = kgo.EpochOffset{Epoch: -1, Offset: -1}
 
 // commitState is the part of a partition's state that concerns commits.
 type commitState struct {
-	// delivered is one past the last record polled, or else the start. Unlike
-	// the poll position it passes no skipped offset, so commits equal kgo's.
+	// delivered is the offset after the last record polled, or the start if none has
+	// been. Unlike pos, it does not advance over markers and aborted records, so that we
+	// commit the same offsets as kgo.
 	delivered  kgo.EpochOffset
 	unmirrored bool // delivered has advanced since the embedded client was given it
 
@@ -48,7 +50,7 @@ type commitState struct {
 
 	firstRefused, lastRefused time.Time // when the embedded client refused a first position
 
-	fetchedCommit *kgo.EpochOffset // the group's, at assignment
+	fetchedCommit *kgo.EpochOffset // the group's commit when the partition was assigned
 
 	autocommitState
 }
@@ -71,10 +73,10 @@ func (m *member) setPosition(p *partition, at kgo.EpochOffset) bool {
 	return m.setEmbeddedOffsets(offsets{p.key.Topic: {p.key.Partition: at}})
 }
 
-// initPosition gives the embedded client a first position, and reports whether it
-// took it. Without one it ignores marks, and positions too once a rebalance has
-// begun. A commit through it can include that position, so this is left until the
-// first record wherever it can be.
+// initPosition gives the embedded client its first position in a partition, and reports
+// whether it was accepted. Until then the embedded client ignores marks, and also
+// ignores SetOffsets once a rebalance has begun. A commit made on the embedded client
+// can include this position, so callers put it off until the first record if they can.
 func (m *member) initPosition(p *partition, at kgo.EpochOffset) bool {
 	if p.hasPosition = m.setPosition(p, at); !p.hasPosition {
 		_, p.hasPosition = m.embeddedPositions().get(p.key)
@@ -87,15 +89,15 @@ func (m *member) initPosition(p *partition, at kgo.EpochOffset) bool {
 	if p.lastRefused = time.Now(); p.firstRefused.IsZero() {
 		p.firstRefused = p.lastRefused
 	}
-	if !m.mirroringWorks && time.Since(p.firstRefused) > positionPatience {
-		m.c.notice(p.key.Topic, p.key.Partition, errProgressLost)
+	if !m.mirroringWorks && time.Since(p.firstRefused) > positionTimeout {
+		m.c.addPendingErr(p.key.Topic, p.key.Partition, errProgressLost)
 	}
 	return false
 }
 
-// startPartition notes the offset that a feed begins at, and reports whether the
-// feed may go on. A recreated topic never gets further: polls could not take its
-// records, which would hold the memory that other partitions need.
+// startPartition records the offset that a feed begins at, and reports whether the feed
+// may go on. It blocks for a topic that was deleted and created again: polls could not
+// take those records, and they would hold memory that other partitions need.
 func (m *member) startPartition(ctx context.Context, p *partition, pos kgo.EpochOffset) bool {
 	for tries := 1; ; tries++ {
 		started, err := m.tryStart(ctx, p, pos)
@@ -124,8 +126,9 @@ func (m *member) tryStart(ctx context.Context, p *partition, pos kgo.EpochOffset
 	}
 	p.start, p.delivered = pos, pos
 
-	// The first position cannot wait for a record in a transact session (see
-	// dropDisowned), nor if one is left over from an earlier assignment.
+	// The first position normally waits for the first record. It is set now in a
+	// transact session (see dropSilentlyRevoked), and if the embedded client still has a
+	// position from an earlier assignment.
 	if !m.transactional && p.mirrored == noPosition || m.initPosition(p, pos) {
 		return true, nil
 	}
@@ -135,8 +138,9 @@ func (m *member) tryStart(ctx context.Context, p *partition, pos kgo.EpochOffset
 	return false, nil
 }
 
-// recreated reports whether p belongs to a later topic of a name that this member
-// has consumed. kgo refuses to commit that until it is purged, as a regex does itself.
+// recreated reports whether p's topic was deleted and created again since this member
+// first consumed it. kgo refuses to commit such a topic until it is purged. With
+// ConsumeRegex, kgo purges it without being asked.
 func (m *member) recreated(p *partition) bool {
 	id := p.view.Partition.TopicID
 	first, seen := m.topicIDs[p.key.Topic]
@@ -153,13 +157,13 @@ func (m *member) ensurePosition(p *partition) bool {
 	return len(records) == 0 || p.hasPosition || m.initPosition(p, kgo.EpochOffset{Epoch: -1, Offset: records[0].Offset})
 }
 
-// advanced notes that the caller is being given p's records up to p.delivered.
+// advanced records that a poll is returning p's records up to p.delivered.
 func (m *member) advanced(p *partition) {
 	if m.c.opts.Mode == franz.CommitMarks {
 		return // setting the position would also set the mark
 	}
 	if m.c.opts.Mode == franz.CommitDefault {
-		m.resetAtNextPoll(p)
+		m.updateAtNextPoll(p)
 	}
 	if !p.unmirrored {
 		p.unmirrored, m.toMirror = true, append(m.toMirror, p)
@@ -205,11 +209,11 @@ func (m *member) verifyMirrored(moved []*partition) {
 		if got.Offset >= p.mirrored.Offset || !owned && m.transactional {
 			continue
 		}
-		p.mirrored = got // so that it does not pass for a seek
+		p.mirrored = got // so that reconcile does not mistake it for a seek
 		// With a regex, kgo purges a deleted topic before it revokes it.
 		if slices.Contains(m.c.Client.GetConsumeTopics(), p.key.Topic) {
 			m.verified = time.Time{}
-			m.c.notice(p.key.Topic, p.key.Partition, errProgressLost)
+			m.c.addPendingErr(p.key.Topic, p.key.Partition, errProgressLost)
 		}
 	}
 }

@@ -18,7 +18,7 @@ import (
 
 const (
 	defaultMemory      = 256 << 20
-	leastMemory        = 1 << 20
+	minMemory          = 1 << 20
 	defaultCheckPeriod = 10 * time.Second
 )
 
@@ -29,18 +29,18 @@ type config struct {
 	storageRate   int64
 	checkPeriod   time.Duration
 	until         *franz.Offset
-	untilImplied  bool // by Stamped
+	untilImplied  bool // until was not given, and is set because of Stamped
 	ranges        []Range
 	hasRanges     bool
 	locator       Locator
 	noBroker      bool
 	topicIDs      map[string]remotereader.UUID
 	skipHoles     bool
-	abortOpen     bool
+	abortOpen     bool // AbortUndecided
 	stamped       Window
 	isolation     string // of the ranges, if they give one
 	reportLoss    bool
-	lossChosen    bool // by ReportLoss
+	lossChosen    bool // ReportLoss was given
 	reuse, poison bool
 	onSwitch      []func(Switch)
 }
@@ -62,7 +62,7 @@ func readConfig(opts []kgo.Opt) (config, error) {
 		}
 	}
 	switch {
-	case cfg.memory < leastMemory:
+	case cfg.memory < minMemory:
 		return cfg, fmt.Errorf("consumer.Memory: %d bytes is below the least budget, 1 MiB", cfg.memory)
 	case cfg.storageRate < 0:
 		return cfg, fmt.Errorf("consumer.StorageRate: %d is negative", cfg.storageRate)
@@ -142,17 +142,16 @@ func CheckPeriod(period time.Duration) kgo.Opt {
 	return newOption(func(c *config) { c.checkPeriod = period })
 }
 
-// Until stops each partition before an offset: an exact one, a time
-// (AfterMilli), or the end as it is at start-up (AtEnd; under read_committed the
-// last stable offset). Once all have stopped, polls return [ErrDone]. By default
-// a client never stops.
+// Until stops each partition before an offset: an exact one, a time (AfterMilli), or the
+// end as it is at start-up (AtEnd; under read_committed the last stable offset). Once
+// all have stopped, polls return [ErrDone]. By default a client never stops.
 //
-// A time stands for the first offset stamped at or after it. Polls refuse it with
-// an [UntilError] if it is in the future, or if the partition's timestamps show
-// that earlier records lie behind that offset.
+// A time stands for the first offset whose timestamp is at or after it. Polls return an
+// [UntilError] if the time is in the future, or if the partition's timestamps show that
+// records with earlier timestamps follow that offset.
 //
-// In a group, ErrDone also waits for the other members to commit their
-// partitions to the end, so that it can take over from one that dies.
+// In a group, ErrDone also waits for the other members to commit their partitions to the
+// end, so that this member can take over from one that dies.
 func Until(end kgo.Offset) kgo.Opt {
 	return newOption(func(c *config) { c.until = new(franz.Describe(end)) })
 }
@@ -166,10 +165,10 @@ func ConsumeRanges(ranges ...Range) kgo.Opt {
 }
 
 // ReportLoss sets whether polls return a [LostError] for records that retention or
-// DeleteRecords has taken, and whether [NewPlan] and [Check] refuse a start that
-// lies before a trimmed log. By default they do, except that a client with no end
-// moves on without an error, as franz-go does. A loss that overtakes a client is
-// logged as a warning in either case.
+// DeleteRecords removed before they were read, and whether [NewPlan] and [Check] refuse
+// a start that has already been removed. By default they do, except that a client with
+// no end moves on without an error, as franz-go does. Records that are removed while the
+// client is reading are logged as a warning in either case.
 func ReportLoss(report bool) kgo.Opt {
 	return newOption(func(c *config) { c.reportLoss, c.lossChosen = report, true })
 }
@@ -177,13 +176,14 @@ func ReportLoss(report bool) kgo.Opt {
 // A Locator finds segments in a metadata store other than Kafka's default one.
 // It is safe for concurrent use.
 type Locator interface {
-	// Segments returns the segments that span an offset and whose upload has
-	// finished, best first, or none if it is not tiered. They need not be on the
-	// leader's lineage: the client checks that, from Segment.Epochs.
+	// Segments returns the segments that contain an offset and whose upload has
+	// finished, best first, or none if the offset is not tiered. They may include
+	// segments that an unclean election made obsolete: the client compares
+	// Segment.Epochs with the leader's epochs.
 	//
-	// Each needs its ID, offsets, Size and any CustomMetadata. Without Epochs only
-	// each batch is checked, and without MaxTimestamp a search by time reads an
-	// index of every segment.
+	// Each needs its ID, offsets, Size and any CustomMetadata. Without Epochs, the
+	// client can check only each batch's own epoch. Without MaxTimestamp, a search by
+	// time reads an index of every segment.
 	Segments(ctx context.Context, partition remotereader.Partition, offset int64) ([]remotereader.Segment, error)
 }
 
@@ -200,8 +200,8 @@ func WithLocator(locator Locator) kgo.Opt {
 // before its first transaction that has no marker in the bucket: polls return a
 // [StorageError] for it, and then [ErrDone]. [AbortUndecided] reads on instead.
 //
-// Every segment of a partition is described before its first record, which takes
-// a request or more for each.
+// Before it reads an offset, the client reads the offsets and leader epochs of every
+// earlier segment, and of some or all later ones. That takes a request or more for each.
 func NoBroker() kgo.Opt { return newOption(func(c *config) { c.noBroker = true }) }
 
 // AbortUndecided treats, with [NoBroker], a transaction that has no marker in the
@@ -215,10 +215,11 @@ func TopicID(topic string, id remotereader.UUID) kgo.Opt {
 	return newOption(func(c *config) { c.topicIDs[topic] = id })
 }
 
-// SkipHoles goes past offsets that neither the bucket nor a broker has, after
-// returning a [LostError] for them. By default the partition stops there. Such
-// holes arise only with [NoBroker] or a sidecar's layout. An incomplete or damaged
-// segment is one, from its first offset that cannot be read.
+// SkipHoles goes past holes, after returning a [LostError] for each. A hole is offsets
+// that neither the bucket nor a broker has, and by default the partition stops there.
+// Holes arise only with [NoBroker], or where a sidecar process uploads the segments, as
+// in the pinterest layout. An incomplete or damaged segment is a hole from its first
+// offset that cannot be read.
 func SkipHoles() kgo.Opt { return newOption(func(c *config) { c.skipHoles = true }) }
 
 // ReuseBuffers recycles the memory of polled records once they are given to
@@ -231,9 +232,10 @@ func ReuseBuffers() kgo.Opt { return newOption(func(c *config) { c.reuse = true 
 // are then written twice, and record structs are not reused.
 func PoisonBuffers() kgo.Opt { return newOption(func(c *config) { c.reuse, c.poison = true, true }) }
 
-// OnSwitch adds a function that is called whenever a partition changes source.
-// It is called concurrently for different partitions, and holds up its own.
-// Close waits for it, so to stop on a fallback, cancel the poll's context.
+// OnSwitch adds a function that is called whenever a partition changes source. It is
+// called concurrently for different partitions, and the partition's records from the new
+// source wait until it returns. It must not call Close, which waits for it: to stop on a
+// fallback, cancel the poll's context.
 func OnSwitch(fn func(Switch)) kgo.Opt {
 	return newOption(func(c *config) { c.onSwitch = append(c.onSwitch, fn) })
 }

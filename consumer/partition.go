@@ -13,9 +13,16 @@ import (
 	"github.com/ktier/ktier/internal/tier/locate"
 )
 
-// A partition is the subscription state of one partition, and the only owner of
-// its positions. One feed at a time, from storage or a broker, appends to its
-// queue; polls take from the front.
+// A partition is the state of one assigned partition, and the only owner of its
+// positions.
+//
+// Its goroutine runs a feed: one call of [partition.feed], which reads from storage or a
+// broker and appends to the queue. Polls take from the front of the queue. A seek or a
+// truncation cancels the feed's context and starts a new feed, so a feed must check its
+// context under c.mu before it changes anything.
+//
+// A view ([leader.View]) is what the leader last said about the partition: its log
+// start, watermarks and leader epochs. Reads from storage are checked against it.
 type partition struct {
 	c      *Client
 	key    leader.Key
@@ -24,38 +31,39 @@ type partition struct {
 
 	ctx     context.Context
 	stop    context.CancelFunc
-	checked chan struct{} // nudged after each new view
-	resumed chan struct{} // nudged when the user resumes it
+	checked chan struct{} // signalled after each new view
+	resumed chan struct{} // signalled when the user resumes it
 
-	brokerErrors int // in a row; it belongs to the feed
+	brokerErrors int // consecutive fetch errors; only the feed uses it
 
 	// The rest is guarded by c.mu.
 
-	// want is where to begin, until that is known as an offset. expected is true
-	// if a commit, a range or a seek named it, so that its absence is a loss.
-	want     *franz.Offset
-	expected bool
-	settled  bool // pos and until have been known; from then on, only a seek sets want
+	// pendingStart is where to begin. It is nil once the feed has resolved it to an
+	// offset. mustExist is true if the start came from a commit, a range or a seek, or
+	// has been seen in the log. If such an offset has been deleted, records were lost.
+	pendingStart   *franz.Offset
+	mustExist      bool
+	boundsResolved bool // pos and until have been resolved once; after that, only a seek sets pendingStart
 
-	boundsErr error // why its bounds give less than was asked for
+	boundsErr error // the LostError or UntilError that CheckBounds returns
 	undecided bool  // with no broker, it has stopped at a transaction that has no marker
 
-	// pos is the next offset for a poll, and tail the next for the queue. Each
-	// has the leader epoch of the offset before it.
+	// pos is the next offset that a poll will return, and tail is the next offset that
+	// the feed will queue. Each carries the leader epoch of the offset before it.
 	pos, tail kgo.EpochOffset
-	until     int64
+	until     int64 // the offset to stop before, or leader.Unbounded
 	begun     bool  // something has been queued since the start or the last seek
 	lastTime  int64 // the timestamp of the last record delivered
 
 	queue     []*entry
-	inReady   bool
+	inReady   bool               // the partition is in c.ready
 	yielding  bool               // a Records loop is taking from the queue, so no other poll may
 	interrupt context.CancelFunc // ends the current feed, and voids its results
 
 	view        *leader.View
-	verified    time.Time // when the leader last vouched for reading from storage
-	answered    time.Time // when view arrived
-	onStorage   bool      // the feed is reading storage
+	leaseStart  time.Time // when view was taken, or zero after a refusal; see leased
+	viewArrived time.Time
+	onStorage   bool // the feed is reading storage
 	pausedSince time.Time
 
 	source   Source
@@ -67,14 +75,14 @@ type partition struct {
 
 // assign starts consuming a partition, replacing any state that it has. The
 // caller holds c.mu.
-func (c *Client) assign(key leader.Key, want franz.Offset, expected bool) *partition {
+func (c *Client) assign(key leader.Key, want franz.Offset, mustExist bool) *partition {
 	if old := c.partitions[key]; old != nil {
 		c.drop(old)
 	}
 	p := &partition{
 		c: c, key: key, log: tier.Log{Partition: c.tier.Track(key), Committed: c.opts.Committed},
 		checked: make(chan struct{}, 1), resumed: make(chan struct{}, 1),
-		want: &want, expected: expected, until: leader.Unbounded, interrupt: func() {},
+		pendingStart: &want, mustExist: mustExist, until: leader.Unbounded, interrupt: func() {},
 	}
 	p.ctx, p.stop = context.WithCancel(c.ctx)
 	c.partitions[key] = p
@@ -124,34 +132,34 @@ func (p *partition) restart() {
 		p.discard(e)
 	}
 	p.queue, p.tail, p.undecided = nil, p.pos, false
-	if startLoss != nil && p.want == nil {
+	if startLoss != nil && p.pendingStart == nil {
 		p.enqueueLoss(p.ctx, startLoss, true) // the new feed would not find it again
 	}
 }
 
 // seek moves the partition. The caller holds c.mu.
 func (p *partition) seek(to kgo.EpochOffset) {
-	if p.want == nil && to == p.pos {
+	if p.pendingStart == nil && to == p.pos {
 		return
 	}
-	p.pos, p.want, p.expected, p.begun, p.lastTime = to, new(franz.Exactly(to)), true, false, 0
+	p.pos, p.pendingStart, p.mustExist, p.begun, p.lastTime = to, new(franz.Exactly(to)), true, false, 0
 	p.restart()
 }
 
-// finished reports whether polls have had all of a bounded partition. The
+// finished reports whether polls have returned everything up to the partition's end. The
 // caller holds c.mu.
 func (p *partition) finished() bool {
-	return p.want == nil && (p.pos.Offset >= p.until || p.undecided) && len(p.queue) == 0
+	return p.pendingStart == nil && (p.pos.Offset >= p.until || p.undecided) && len(p.queue) == 0
 }
 
-// cursor returns the next offset for the queue, and the one to stop at.
-func (p *partition) cursor() (tail kgo.EpochOffset, until int64) {
+// tailAndEnd returns the next offset to queue, and the offset to stop before.
+func (p *partition) tailAndEnd() (tail kgo.EpochOffset, until int64) {
 	p.c.mu.Lock()
 	defer p.c.unlock()
 	return p.tail, p.until
 }
 
-// SetOffsets is kgo's: it moves partitions that are being consumed, in either
+// SetOffsets behaves as it does in kgo: it moves partitions that are being consumed, in either
 // direction, and in a group sets what will be committed.
 func (c *Client) SetOffsets(offsets map[string]map[int32]kgo.EpochOffset) {
 	c.mu.Lock()

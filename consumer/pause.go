@@ -18,8 +18,8 @@ const (
 	wholeTopic = -1
 )
 
-// pauses is a copy of the embedded client's pause set. That one is the truth,
-// since rebalance callbacks can change it without us.
+// pauses is a copy of the embedded client's set of paused partitions. The embedded
+// client's set is authoritative, since rebalance callbacks can change it directly.
 type pauses map[leader.Key]bool
 
 func (ps pauses) has(key leader.Key) bool {
@@ -84,25 +84,25 @@ func (p *partition) awaitResume(ctx context.Context) bool {
 	}
 }
 
-// PauseFetchTopics is kgo's.
+// PauseFetchTopics behaves as it does in kgo.
 func (c *Client) PauseFetchTopics(topics ...string) []string {
 	defer c.pausesChanged()
 	return c.Client.PauseFetchTopics(topics...)
 }
 
-// PauseFetchPartitions is kgo's.
+// PauseFetchPartitions behaves as it does in kgo.
 func (c *Client) PauseFetchPartitions(partitions map[string][]int32) map[string][]int32 {
 	defer c.pausesChanged()
 	return c.Client.PauseFetchPartitions(partitions)
 }
 
-// ResumeFetchTopics is kgo's.
+// ResumeFetchTopics behaves as it does in kgo.
 func (c *Client) ResumeFetchTopics(topics ...string) {
 	defer c.pausesChanged()
 	c.Client.ResumeFetchTopics(topics...)
 }
 
-// ResumeFetchPartitions is kgo's.
+// ResumeFetchPartitions behaves as it does in kgo.
 func (c *Client) ResumeFetchPartitions(partitions map[string][]int32) {
 	defer c.pausesChanged()
 	c.Client.ResumeFetchPartitions(partitions)

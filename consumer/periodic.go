@@ -8,8 +8,9 @@ import (
 
 const periodicCheckEvery = 250 * time.Millisecond
 
-// runPeriodicChecks applies the pauses, seeks and commits that were made on the
-// embedded client, which does not notify us of them, and whatever falls due with time.
+// runPeriodicChecks applies the pauses, seeks and commits that were made on the embedded
+// client, which does not notify us of them. It also frees the read-ahead of partitions
+// that have been paused for evictAfter, and runs other timed work.
 func (c *Client) runPeriodicChecks() {
 	for await.Sleep(c.ctx, periodicCheckEvery) {
 		now := time.Now()

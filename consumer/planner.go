@@ -144,8 +144,9 @@ func (p *planner) parts(ctx context.Context) ([]survey.Part, error) {
 	return parts, nil
 }
 
-// bounds returns the offsets from start to the end that are in the log. If the log goes
-// on in segments that cannot be read, they take those in, up to locate.OpenEnd.
+// bounds resolves a partition's start and end to offsets, and limits them to the log.
+// With no broker, the last segments may be unreadable, so that the log's end is unknown.
+// until is then not limited, and can be locate.OpenEnd.
 func (p *planner) bounds(ctx context.Context, log tier.Log, start tier.Place) (from, until int64, err error) {
 	openEnd, err := log.ConfirmEnd(ctx)
 	if err != nil {

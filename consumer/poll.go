@@ -11,16 +11,17 @@ import (
 )
 
 const (
-	// pollShare is the fraction of the budget after which a poll takes no more.
-	// What the caller holds is outside the budget.
+	// A poll stops taking records once it has 1/pollShare of the Memory budget. This
+	// matters because records that have been polled no longer count against the budget.
 	pollShare = 32
 
-	// drainEvery is how often a poll that has records also collects the
-	// embedded client's errors, which a cancelled poll of it does not.
+	// drainEvery is how often a poll that has records ready also collects the embedded
+	// client's errors. That takes a second poll of the embedded client, since the first
+	// has a cancelled context and so returns none.
 	drainEvery = 100 * time.Millisecond
 )
 
-// A poller is one call of a poll.
+// A poller is the state of one call of PollRecords, or of one poll by Records.
 type poller struct {
 	limit int
 	wake  context.CancelFunc // ends its wait
@@ -32,15 +33,18 @@ type poller struct {
 	ready       int
 }
 
-// A gate follows that of BlockRebalanceOnPoll. Each poll of the embedded client
-// that we wake shuts it, and kgo can only open it for all holders at once.
+// A gate tracks whether the embedded client is blocking rebalances for
+// BlockRebalanceOnPoll. Every poll of the embedded client blocks them, including one
+// that we wake and that returns nothing to the user. kgo's AllowRebalance unblocks them
+// for all polls at once, so we may call it only when the user holds no records.
 type gate struct {
-	shut     bool
+	shut     bool // the embedded client is blocking rebalances
 	held     bool // the user has polled and not yet allowed a rebalance
-	openings int
+	openings int  // how many times we have called its AllowRebalance
 }
 
-// openIdleGate allows rebalances if only we have shut the gate. The caller holds c.mu.
+// openIdleGate allows rebalances if they are blocked only by our own polls of the
+// embedded client. The caller holds c.mu.
 func (c *Client) openIdleGate() {
 	if c.opts.BlockRebalance && c.gate.shut && !c.gate.held {
 		c.gate = gate{openings: c.gate.openings + 1}
@@ -55,8 +59,8 @@ func (c *Client) wake() {
 	}
 }
 
-// PollFetches is kgo's: it waits for records or errors, and with a nil context
-// returns at once. A bounded client returns [ErrDone] after its last record.
+// PollFetches behaves as it does in kgo: it waits for records or errors, and with a nil
+// context returns at once. A bounded client returns [ErrDone] after its last record.
 func (c *Client) PollFetches(ctx context.Context) kgo.Fetches { return c.PollRecords(ctx, 0) }
 
 // PollRecords is PollFetches with a limit on the records returned, if positive.
@@ -75,7 +79,7 @@ func (c *Client) poll(ctx context.Context, w *poller) kgo.Fetches {
 	}
 	c.unlock()
 	for {
-		errs, final := c.await(ctx, w)
+		errs, final := c.waitInEmbeddedPoll(ctx, w)
 		c.mu.Lock()
 		c.gate.shut = true
 		if final {
@@ -85,7 +89,7 @@ func (c *Client) poll(ctx context.Context, w *poller) kgo.Fetches {
 		}
 		if c.opts.BlockRebalance && w.gate != c.gate.openings {
 			// A rebalance may have started since the wait ended.
-			c.notices = append(c.notices, errs...)
+			c.pendingErrs = append(c.pendingErrs, errs...)
 			c.unlock()
 			continue
 		}
@@ -100,10 +104,10 @@ func (c *Client) poll(ctx context.Context, w *poller) kgo.Fetches {
 	}
 }
 
-// await blocks in the embedded client's poll until there may be something to
-// return. That call also takes the gate of BlockRebalanceOnPoll, and collects
+// waitInEmbeddedPoll blocks in the embedded client's poll until there may be something
+// to return. Waiting there also blocks rebalances for BlockRebalanceOnPoll, and collects
 // group errors. final is true if ctx has ended or the client is closed.
-func (c *Client) await(ctx context.Context, w *poller) (errs kgo.Fetches, final bool) {
+func (c *Client) waitInEmbeddedPoll(ctx context.Context, w *poller) (errs kgo.Fetches, final bool) {
 	parent := ctx
 	if ctx == nil {
 		parent = context.Background()
@@ -144,20 +148,23 @@ func (c *Client) await(ctx context.Context, w *poller) (errs kgo.Fetches, final 
 	return nil, false
 }
 
+// pollable reports whether a poll would return something now. The caller holds c.mu.
 func (c *Client) pollable(now time.Time) bool {
-	return len(c.notices) > 0 || c.anyServable(now) || c.done()
+	return len(c.pendingErrs) > 0 || c.anyServable(now) || c.done()
 }
 
 func (c *Client) anyServable(now time.Time) bool {
 	return slices.ContainsFunc(c.ready, func(p *partition) bool { return p.servable(now) })
 }
 
+// servable is deliverable with two more conditions: no Records loop has reserved the
+// partition, and the embedded client has not just refused its first position.
 func (p *partition) servable(now time.Time) bool {
 	return p.deliverable(now) && !p.yielding && now.Sub(p.lastRefused) >= positionRetry
 }
 
 // collect returns a poll's records and errors. The caller holds c.mu, as for the
-// next four.
+// functions below, down to allFinished.
 func (c *Client) collect(errs kgo.Fetches, w *poller) (fetches kgo.Fetches) {
 	if c.member != nil {
 		c.member.followEmbedded()
@@ -168,7 +175,7 @@ func (c *Client) collect(errs kgo.Fetches, w *poller) (fetches kgo.Fetches) {
 	} else if c.anyServable(time.Now()) {
 		w.ready = len(c.ready)
 	}
-	fetches, c.notices = append(append(fetches, errs...), c.notices...), nil
+	fetches, c.pendingErrs = append(append(fetches, errs...), c.pendingErrs...), nil
 	if len(lent) > 0 {
 		c.loans.lend(fetches, lent)
 	}
@@ -267,7 +274,7 @@ func (c *Client) allFinished() bool {
 	return true
 }
 
-// AllowRebalance is kgo's.
+// AllowRebalance behaves as it does in kgo.
 func (c *Client) AllowRebalance() {
 	c.mu.Lock()
 	defer c.unlock()
@@ -282,7 +289,8 @@ func (c *Client) BufferedFetchRecords() int64 {
 	return c.totals.bufferedRecords
 }
 
-// BufferedFetchBytes returns the bytes of their keys, values and headers.
+// BufferedFetchBytes returns the size of the keys, values and headers of the records
+// that are waiting for a poll.
 func (c *Client) BufferedFetchBytes() int64 {
 	c.mu.Lock()
 	defer c.unlock()

@@ -11,8 +11,8 @@ import (
 	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
-// An entry moves a partition to next: by records, by offsets that have none, or
-// by an error that the caller must see first.
+// An entry is one item of a partition's queue: a run of records, a run of offsets that
+// have no records, or an error. Once a poll has taken it, the position is next.
 type entry struct {
 	records []*kgo.Record // those not yet polled
 	bytes   int64         // their payload
@@ -21,9 +21,9 @@ type entry struct {
 	next    kgo.EpochOffset
 
 	source Source
-	loan   *loan         // of a chunk from storage
-	broker *brokerSource // that fetched it
-	size   int64         // what it holds of the budget
+	loan   *loan         // set if the records came from storage
+	broker *brokerSource // set if they came from a broker
+	size   int64         // the bytes that it counts against the Memory budget
 
 	highWatermark, lastStable, logStart int64
 }
@@ -37,7 +37,7 @@ func (p *partition) enqueue(ctx context.Context, e *entry) {
 		return
 	}
 	p.queue, p.tail = append(p.queue, e), e.next
-	p.passEmpty()
+	p.popEmpty()
 	if len(p.queue) > 0 && !p.inReady {
 		c.ready, p.inReady = append(c.ready, p), true
 	}
@@ -46,7 +46,8 @@ func (p *partition) enqueue(ctx context.Context, e *entry) {
 	}
 }
 
-// account counts an entry as buffered, which free and discard undo.
+// account adds an entry to the buffered totals, and charges the memory budget if it came
+// from a broker. The pipeline has already charged for a chunk from storage.
 func (p *partition) account(e *entry) {
 	c := p.c
 	c.totals.bufferedRecords += int64(len(e.records))
@@ -80,7 +81,7 @@ func (p *partition) enqueueChunk(ctx context.Context, chunk *pipeline.Chunk) {
 	c.mu.Lock()
 	defer c.unlock()
 	if ctx.Err() == nil && chunk.From != p.tail.Offset {
-		c.notice(p.key.Topic, p.key.Partition, fmt.Errorf("ktier bug: storage gave offset %d where %d was next", chunk.From, p.tail.Offset))
+		c.addPendingErr(p.key.Topic, p.key.Partition, fmt.Errorf("ktier bug: storage gave offset %d where %d was next", chunk.From, p.tail.Offset))
 		p.restart()
 	}
 	if ctx.Err() == nil {
@@ -107,16 +108,16 @@ func (p *partition) reportFinal(ctx context.Context, err error) {
 	p.enqueue(ctx, &entry{err: err, next: p.tail})
 }
 
-// notice gives the caller an error that is in no queue, unless the same one is
-// waiting for a poll. The caller holds c.mu.
-func (c *Client) notice(topic string, partition int32, err error) {
-	if slices.ContainsFunc(c.notices, func(f kgo.Fetch) bool {
+// addPendingErr has the next poll return an error, without waiting behind a partition's
+// queued records. It drops a duplicate of one that is waiting. The caller holds c.mu.
+func (c *Client) addPendingErr(topic string, partition int32, err error) {
+	if slices.ContainsFunc(c.pendingErrs, func(f kgo.Fetch) bool {
 		waiting := f.Topics[0].Partitions[0]
 		return f.Topics[0].Topic == topic && waiting.Partition == partition && waiting.Err.Error() == err.Error()
 	}) {
 		return
 	}
-	c.notices = append(c.notices, errFetch(topic, partition, err))
+	c.pendingErrs = append(c.pendingErrs, errFetch(topic, partition, err))
 	c.wake()
 }
 
@@ -124,7 +125,8 @@ func errFetch(topic string, partition int32, err error) kgo.Fetch {
 	return kgo.Fetch{Topics: []kgo.FetchTopic{{Topic: topic, Partitions: []kgo.FetchPartition{{Partition: partition, Err: err}}}}}
 }
 
-// deliverable reports whether a poll may take the front of the queue.
+// deliverable reports whether the queue has an entry that may be returned now: the
+// partition is not paused, and records from storage are covered by the lease.
 func (p *partition) deliverable(now time.Time) bool {
 	if len(p.queue) == 0 || p.c.paused.has(p.key) {
 		return false
@@ -143,7 +145,7 @@ func (p *partition) take(limit int, room *int64, loans *[]*loan) kgo.FetchPartit
 	if e := p.queue[0]; e.err != nil {
 		out.Err = e.err
 		p.pop()
-		p.passEmpty()
+		p.popEmpty()
 		return out
 	}
 	for len(p.queue) > 0 && p.queue[0].err == nil && len(out.Records) < limit && *room > 0 {
@@ -174,14 +176,14 @@ func (p *partition) take(limit int, room *int64, loans *[]*loan) kgo.FetchPartit
 		p.pos, p.lastTime = p.delivered, last.Timestamp.UnixMilli()
 		if len(e.records) == 0 {
 			*room -= e.size
-			p.passEmpty()
+			p.popEmpty()
 		}
 	}
 	return out
 }
 
-// passEmpty moves past the entries that have nothing for a poll.
-func (p *partition) passEmpty() {
+// popEmpty removes the entries at the front of the queue that have no records or error.
+func (p *partition) popEmpty() {
 	for len(p.queue) > 0 && len(p.queue[0].records) == 0 && p.queue[0].err == nil {
 		p.pop()
 	}

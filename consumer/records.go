@@ -10,14 +10,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// Records polls for the caller, yielding each record, and each error with a nil
-// record. It ends without an error at [ErrDone], and after yielding one if ctx
-// ends or the client is closed. After other errors it goes on if the loop does.
+// Records polls for the caller, yielding each record, and each error with a nil record.
+// At [ErrDone] it ends without yielding an error. If ctx ends or the client is closed,
+// it yields that error and ends. After other errors it goes on if the loop does.
 //
-// A record counts as polled once it is yielded, so no commit passes one that was
-// not, leaving the loop early costs nothing, and a seek, a pause or a revoke takes
-// effect at the next record. With [ReuseBuffers], a record is valid for one
-// iteration. With BlockRebalanceOnPoll, rebalances are allowed between polls.
+// A record counts as polled only once it is yielded. So a commit never covers a record
+// that the loop has not seen, leaving the loop early loses nothing, and a seek, a pause
+// or a revoke takes effect at the next record. With [ReuseBuffers], a record is valid
+// for one iteration. With BlockRebalanceOnPoll, rebalances are allowed between polls.
 func (c *Client) Records(ctx context.Context) iter.Seq2[*kgo.Record, error] {
 	return func(yield func(*kgo.Record, error) bool) {
 		for c.yieldPoll(ctx, yield) {
@@ -45,18 +45,18 @@ func (c *Client) yieldPoll(ctx context.Context, yield func(*kgo.Record, error) b
 	return !errs.IsClientClosed() && (ctx.Err() == nil || !errors.Is(err, ctx.Err()))
 }
 
-// yieldErrors yields a poll's errors, and reports whether the loop goes on. Those
-// that the loop does not stay for are kept for the next poll.
+// yieldErrors yields a poll's errors, and reports whether the loop goes on. If the loop
+// ends early, the remaining errors are kept for the next poll.
 func (c *Client) yieldErrors(errs kgo.Fetches, yield func(*kgo.Record, error) bool) bool {
 	more := true
 	errs.EachError(func(topic string, partition int32, err error) {
 		if more {
-			more = yield(nil, located(topic, partition, err))
+			more = yield(nil, withPartition(topic, partition, err))
 			return
 		}
 		c.mu.Lock()
 		defer c.unlock()
-		c.notices = append(c.notices, errFetch(topic, partition, err))
+		c.pendingErrs = append(c.pendingErrs, errFetch(topic, partition, err))
 	})
 	return more
 }
@@ -76,7 +76,7 @@ func (c *Client) yieldPartition(room *int64, yield func(*kgo.Record, error) bool
 		var taken kgo.FetchPartition
 		switch taken, entry = p.takeOne(entry, room, &lent); {
 		case taken.Err != nil:
-			return yield(nil, located(p.key.Topic, p.key.Partition, taken.Err))
+			return yield(nil, withPartition(p.key.Topic, p.key.Partition, taken.Err))
 		case len(taken.Records) == 0:
 			return true
 		}
@@ -145,8 +145,8 @@ func (p *partition) takeOne(previous *entry, room *int64, lent *[]*loan) (kgo.Fe
 	return taken, front
 }
 
-// located returns a poll's error, with the topic and partition in its text.
-func located(topic string, partition int32, err error) error {
+// withPartition returns a poll's error, with the topic and partition in its text.
+func withPartition(topic string, partition int32, err error) error {
 	_, isStorage := errors.AsType[*StorageError](err)
 	_, isLost := errors.AsType[*LostError](err)
 	switch {

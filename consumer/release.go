@@ -10,8 +10,9 @@ import (
 	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
-// A loan counts the holders of a chunk's memory: the queue, and each poll that
-// returned some of its records.
+// A loan is the reference count of a chunk, a run of records decoded from storage, for
+// [ReuseBuffers]. The queue holds one reference, and so does each poll that returned
+// some of the records.
 type loan struct {
 	chunk   *pipeline.Chunk
 	holders atomic.Int32
@@ -33,8 +34,9 @@ func (l *loan) release() {
 	}
 }
 
-// loans are those of each poll that has not been released. A poll is known by
-// its first Fetch, weakly, so one that the user drops is collected as usual.
+// loans holds the references of each poll that has not been released. The key is a weak
+// pointer to the poll's first Fetch, so a poll that is never released is still garbage
+// collected.
 type loans map[weak.Pointer[kgo.Fetch]][]*loan
 
 func (ls *loans) lend(fetches kgo.Fetches, lent []*loan) {

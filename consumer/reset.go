@@ -14,10 +14,10 @@ import (
 	"github.com/ktier/ktier/internal/tier/locate"
 )
 
-// checkTail holds the queue's tail against a view, and moves it if it
-// has left the log. It reports whether the feed may go on.
+// checkTail moves the queue's tail if v shows that it is no longer in the log, because
+// of a truncation or a higher log start. It reports whether the feed may go on.
 func (p *partition) checkTail(ctx context.Context, v *leader.View) bool {
-	tail, until := p.cursor()
+	tail, until := p.tailAndEnd()
 	if end := v.Lineage.EndOf(tail.Epoch); tail.Epoch >= 0 && tail.Offset > end {
 		return p.truncate(ctx, kgo.EpochOffset{Epoch: v.Lineage.At(end - 1), Offset: end})
 	}
@@ -49,7 +49,7 @@ func (p *partition) truncate(ctx context.Context, to kgo.EpochOffset) bool {
 func (p *partition) reset(ctx context.Context, v *leader.View) bool {
 	c := p.c
 	c.mu.Lock()
-	tail, begun, expected, lastTime := p.tail, p.begun, p.expected || p.begun, p.lastTime
+	tail, begun, expected, lastTime := p.tail, p.begun, p.mustExist || p.begun, p.lastTime
 	ranged := p.bounds != nil && tail.Offset == p.bounds.From
 	c.unlock()
 
@@ -76,7 +76,7 @@ func (p *partition) reset(ctx context.Context, v *leader.View) bool {
 	case !below && begun:
 		return p.truncate(ctx, to)
 	case below && expected:
-		p.lose(ctx, v.LogStart, c.cfg.reportLoss)
+		p.skipLost(ctx, v.LogStart, c.cfg.reportLoss)
 	}
 	c.mu.Lock()
 	defer c.unlock()
@@ -86,15 +86,16 @@ func (p *partition) reset(ctx context.Context, v *leader.View) bool {
 	return true
 }
 
-// lose moves the tail over offsets that no longer exist.
-func (p *partition) lose(ctx context.Context, to int64, asError bool) {
+// skipLost moves the tail over offsets that have been deleted.
+func (p *partition) skipLost(ctx context.Context, to int64, asError bool) {
 	p.c.mu.Lock()
 	defer p.c.unlock()
 	p.enqueueLoss(ctx, &LostError{Topic: p.key.Topic, Partition: p.key.Partition, From: p.tail.Offset, Until: min(to, p.until)}, asError)
 }
 
-// skipHole moves the tail over a hole, and tells the caller. One of unknown
-// length ends the partition, and counts for as many offsets as are known of it.
+// skipHole moves the tail over a hole, which is offsets that neither the bucket nor a
+// broker has, and queues a LostError. A hole whose end is unknown ends the partition,
+// and is reported as far as the log is known to reach.
 func (p *partition) skipHole(ctx context.Context, hole *locate.HoleError) {
 	p.c.mu.Lock()
 	defer p.c.unlock()
@@ -108,7 +109,8 @@ func (p *partition) skipHole(ctx context.Context, hole *locate.HoleError) {
 	p.enqueueLoss(ctx, lost, true)
 }
 
-// enqueueLoss is lose for a caller that holds c.mu.
+// enqueueLoss queues an entry that skips the lost offsets, and logs a warning. If
+// asError, a poll also returns the loss. The caller holds c.mu.
 func (p *partition) enqueueLoss(ctx context.Context, lost *LostError, asError bool) {
 	c := p.c
 	e := &entry{next: p.tail, skipped: Skipped{Lost: lost.Until - lost.From}}

@@ -13,8 +13,8 @@ import (
 	"github.com/ktier/ktier/internal/tier/locate"
 )
 
-// endOf returns where Until stops a partition. The first answer stands for the
-// life of the client, whoever owns the partition in between.
+// endOf returns the offset at which Until stops a partition. The first answer is kept
+// for the life of the client, even if the partition is revoked and assigned again.
 func (c *Client) endOf(ctx context.Context, log tier.Log) (int64, error) {
 	if c.cfg.until == nil {
 		return leader.Unbounded, nil
@@ -66,7 +66,7 @@ func (p *partition) retry(ctx context.Context, try func() (int64, error)) (int64
 func (p *partition) resolveBounds(ctx context.Context) bool {
 	c := p.c
 	c.mu.Lock()
-	want, bounds, settled := p.want, p.bounds, p.settled
+	want, bounds, resolvedBefore := p.pendingStart, p.bounds, p.boundsResolved
 	c.unlock()
 	if want == nil {
 		return true
@@ -93,7 +93,7 @@ func (p *partition) resolveBounds(ctx context.Context) bool {
 		pos.Epoch = want.Epoch
 	}
 	var lost *LostError
-	if ok && !settled {
+	if ok && !resolvedBefore {
 		lost, ok = p.checkBounds(ctx, want.Place, start, until)
 	}
 	if !ok || c.member != nil && !c.member.startPartition(ctx, p, pos) {
@@ -106,13 +106,13 @@ func (p *partition) resolveBounds(ctx context.Context) bool {
 		return false
 	}
 	p.pos, p.tail = pos, pos
-	p.expected = p.expected || start >= p.log.View().LogStart
+	p.mustExist = p.mustExist || start >= p.log.View().LogStart
 	for _, e := range p.queue { // errors from the attempts above
 		e.next = pos
 	}
-	p.want, p.until, p.begun, p.settled = nil, until, want.Kind != tier.AtOffset, true
+	p.pendingStart, p.until, p.begun, p.boundsResolved = nil, until, want.Kind != tier.AtOffset, true
 	if lost != nil {
-		p.boundsErr, p.expected = lost, true
+		p.boundsErr, p.mustExist = lost, true
 		p.enqueueLoss(ctx, lost, true)
 	}
 	if p.finished() {
@@ -121,13 +121,13 @@ func (p *partition) resolveBounds(ctx context.Context) bool {
 	return true
 }
 
-// checkBounds makes sure that the offsets [from, until) are the window that was
-// asked for. It returns what has been lost from its start, and whether the feed may
-// go on.
+// checkBounds checks that the offsets [from, until) hold all the records that were asked
+// for. It returns a LostError if some at the start have been deleted, and whether the
+// feed may go on. If the end is refused, it reports the UntilError until ctx ends.
 func (p *partition) checkBounds(ctx context.Context, want tier.Place, from, until int64) (lost *LostError, ok bool) {
 	c := p.c
 	c.mu.Lock()
-	resumes := p.expected
+	resumes := p.mustExist
 	c.unlock()
 	if resumes && c.member != nil {
 		want = franz.Describe(c.opts.Start).Place // the window began there, whatever has been committed since
@@ -145,7 +145,7 @@ func (p *partition) checkBounds(ctx context.Context, want tier.Place, from, unti
 	c.mu.Lock()
 	p.boundsErr = refusal
 	c.unlock()
-	// The error is repeated, so that a caller who goes on after errors does not hang in silence.
+	// The error is repeated, so that a caller who goes on after errors does not wait for ever.
 	for tries := 1; ctx.Err() == nil; tries++ {
 		p.report(ctx, refusal)
 		await.Sleep(ctx, tier.Backoff(tries))

@@ -9,9 +9,10 @@ import (
 // This file follows seeks in a group, which the user can also make on the
 // embedded client. The member's methods here need c.mu.
 
-// setEmbeddedOffsets calls SetOffsets on the embedded client without that passing
-// for the user's seek, and reports whether kgo logged the change. If it did not,
-// the next poll compares the positions, so a franz-go that logs nothing is only slower.
+// setEmbeddedOffsets calls SetOffsets on the embedded client, and counts the call so
+// that followSeeks does not mistake it for the user's seek. It reports whether kgo
+// logged the change. If kgo did not, the next poll compares all positions, which is
+// slower but still correct.
 func (m *member) setEmbeddedOffsets(positions offsets) (logged bool) {
 	before := m.seeks.Count()
 	m.c.Client.SetOffsets(positions)
@@ -27,13 +28,13 @@ func (m *member) followSeeks() {
 	}
 }
 
-// reconcile takes in all that has changed in the embedded client without us: its
-// commits, positions moved by SetOffsets or an abort, and partitions that it gave up.
+// reconcile applies the changes that were made directly on the embedded client: commits,
+// positions moved by SetOffsets or by an abort, and partitions that it gave up.
 func (m *member) reconcile() {
 	m.knownSeeks = m.seeks.Count()
 	m.followEmbeddedCommits()
 	positions := m.embeddedPositions()
-	m.dropDisowned(positions)
+	m.dropSilentlyRevoked(positions)
 	for key := range m.abandoned {
 		if _, ok := positions.get(key); !ok {
 			delete(m.abandoned, key)
@@ -59,7 +60,7 @@ func (m *member) reconcile() {
 			p.start, p.hasPosition = at, true
 		}
 		p.mirrored = at
-		m.sought(p, at)
+		m.noteSeek(p, at)
 	}
 }
 
@@ -72,15 +73,16 @@ func (m *member) setOffsets(positions offsets) {
 			if p := m.c.partitions[leader.Key{Topic: topic, Partition: index}]; p != nil && to.Offset >= 0 {
 				p.seek(to)
 				p.implicitStart = false
-				m.sought(p, to)
+				m.noteSeek(p, to)
 			}
 		}
 	}
 	m.reconcile()
 }
 
-// sought notes that p has been moved. As in kgo, the new position is committable at once.
-func (m *member) sought(p *partition, to kgo.EpochOffset) {
+// noteSeek updates p's commit state after a seek. As in kgo, the new position is
+// committable at once.
+func (m *member) noteSeek(p *partition, to kgo.EpochOffset) {
 	m.moves++
 	p.delivered, p.committable, p.unmirrored, p.soughtAt = to, to, false, m.moves
 }

@@ -18,14 +18,14 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// A setup is a reader and a list of options, understood and checked. It does not change
+// A setup holds the reader and the options, parsed and validated. It does not change
 // once a client is using it.
 type setup struct {
-	reader remotereader.RemoteStorageReader
-	given  []kgo.Opt
-	cfg    config         // this package's options
-	opts   franz.Settings // franz-go's
-	born   time.Time
+	reader    remotereader.RemoteStorageReader
+	given     []kgo.Opt
+	cfg       config         // this package's options
+	opts      franz.Settings // franz-go's
+	createdAt time.Time
 
 	include, exclude []*regexp.Regexp // with kgo.ConsumeRegex
 }
@@ -34,7 +34,7 @@ func newSetup(reader remotereader.RemoteStorageReader, opts []kgo.Opt) (s *setup
 	if reader == nil {
 		return nil, errors.New("the RemoteStorageReader is nil")
 	}
-	s = &setup{reader: reader, given: slices.Clone(opts), born: time.Now()}
+	s = &setup{reader: reader, given: slices.Clone(opts), createdAt: time.Now()}
 	if s.cfg, err = readConfig(opts); err != nil {
 		return nil, err
 	}
@@ -99,8 +99,8 @@ func (s *setup) lookUp(ctx context.Context, t *tier.Tier, names []string) (map[s
 	return found, err
 }
 
-// embeddedOptions returns the user's options, with those that keep a client from
-// fetching. A group member gives its own for that.
+// embeddedOptions returns the user's options, followed by overrides that keep the
+// embedded client from fetching. m is nil without a group.
 func (s *setup) embeddedOptions(m *member) []kgo.Opt {
 	if m != nil {
 		return slices.Concat(s.given, m.options())

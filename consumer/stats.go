@@ -23,19 +23,19 @@ type Stats struct {
 	// FallbackSwitches counts the switches to [FromFallback].
 	FallbackSwitches map[fallback.Reason]int64
 
-	// Requests counts all those to the bucket. Retries repeated or resumed a
-	// failed one, and Races ran beside a slow one.
+	// Requests counts all requests to the bucket. Of those, Retries repeated or resumed
+	// a failed request, and Races were hedged requests, sent because another was slow.
 	Requests, Retries, Races int64
 
 	// Downloaded is the bytes received from the bucket.
 	Downloaded int64
 
-	// SegmentsListed counts the segments that listings of the bucket have shown,
-	// and SegmentsDescribed those whose offsets and times have been read. A
-	// search by time can take that of each one before the first record.
+	// SegmentsListed counts the segments that listings of the bucket have returned, and
+	// SegmentsDescribed those whose offsets and timestamps have been read. A search by
+	// time may have to describe every segment before the first record.
 	SegmentsListed, SegmentsDescribed int64
 
-	// Memory is the bytes of the budget that are in use.
+	// Memory is how many bytes of the [Memory] budget are in use.
 	Memory int64
 
 	// Partitions are those now assigned, in order.
@@ -104,7 +104,7 @@ type PartitionStats struct {
 
 	// Segment is the last one read from storage, and Locator what found it:
 	// "kip-1248", "metadata-topic", "listing", "no-broker" or "custom".
-	// LocatorNote says why no locator before it did.
+	// LocatorNote says why the locators that are tried before that one did not.
 	Segment              remotereader.UUID
 	Locator, LocatorNote string
 }
@@ -170,7 +170,7 @@ func compareKeys(a, b leader.Key) int {
 
 func (p *partition) stats() PartitionStats {
 	s := PartitionStats{Topic: p.key.Topic, Partition: p.key.Partition, Position: -1, End: -1, Source: p.source}
-	if p.want == nil {
+	if p.pendingStart == nil {
 		if s.Position, s.End = p.pos.Offset, p.until; p.until == leader.Unbounded {
 			s.End = max(p.view.End(p.c.opts.Committed), p.tail.Offset)
 		} else if p.until == locate.OpenEnd {
@@ -178,7 +178,7 @@ func (p *partition) stats() PartitionStats {
 		}
 	}
 	if v := p.view; v != nil {
-		s.Checked, s.HighWatermark, s.LastStable = p.answered, v.HighWatermark, v.LastStable
+		s.Checked, s.HighWatermark, s.LastStable = p.viewArrived, v.HighWatermark, v.LastStable
 	}
 	if p.failure != nil {
 		s.Reason = p.failure.Reason

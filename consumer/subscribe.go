@@ -11,7 +11,7 @@ import (
 	"github.com/ktier/ktier/internal/tier/leader"
 )
 
-// AddConsumeTopics is kgo's.
+// AddConsumeTopics behaves as it does in kgo.
 func (c *Client) AddConsumeTopics(topics ...string) {
 	if c.member != nil {
 		c.Client.AddConsumeTopics(topics...)
@@ -28,7 +28,7 @@ func (c *Client) AddConsumeTopics(topics ...string) {
 	await.Nudge(c.discovery.nudged)
 }
 
-// AddConsumePartitions is kgo's: it does nothing in a group or with a regex.
+// AddConsumePartitions behaves as it does in kgo: it does nothing in a group or with a regex.
 func (c *Client) AddConsumePartitions(partitions map[string]map[int32]kgo.Offset) {
 	if c.member != nil || c.opts.Regex {
 		return
@@ -45,7 +45,8 @@ func (c *Client) AddConsumePartitions(partitions map[string]map[int32]kgo.Offset
 	}
 }
 
-// RemoveConsumePartitions is kgo's: it does nothing in a group or with a regex.
+// RemoveConsumePartitions behaves as it does in kgo: it does nothing in a group or with
+// a regex.
 func (c *Client) RemoveConsumePartitions(partitions map[string][]int32) {
 	if c.member != nil || c.opts.Regex {
 		return
@@ -72,7 +73,7 @@ func (c *Client) assignedTopics() (topics []string) {
 	return topics
 }
 
-// GetConsumeTopics is kgo's.
+// GetConsumeTopics behaves as it does in kgo.
 func (c *Client) GetConsumeTopics() []string {
 	if c.member != nil {
 		return c.Client.GetConsumeTopics()
@@ -84,13 +85,13 @@ func (c *Client) GetConsumeTopics() []string {
 	return slices.Compact(topics)
 }
 
-// PurgeTopicsFromConsuming is kgo's.
+// PurgeTopicsFromConsuming behaves as it does in kgo.
 func (c *Client) PurgeTopicsFromConsuming(topics ...string) {
 	c.purge(topics)
 	c.Client.PurgeTopicsFromConsuming(topics...)
 }
 
-// PurgeTopicsFromClient is kgo's.
+// PurgeTopicsFromClient behaves as it does in kgo.
 func (c *Client) PurgeTopicsFromClient(topics ...string) {
 	c.purge(topics)
 	c.Client.PurgeTopicsFromClient(topics...)
@@ -110,7 +111,7 @@ func (c *Client) purge(topics []string) {
 	}
 }
 
-// ForceMetadataRefresh is kgo's. It also looks for new topics and partitions.
+// ForceMetadataRefresh behaves as it does in kgo. It also looks for new topics and partitions.
 func (c *Client) ForceMetadataRefresh() {
 	c.Client.ForceMetadataRefresh()
 	if c.discovery != nil {

@@ -10,7 +10,8 @@ import (
 	"github.com/ktier/ktier/internal/tier/leader"
 )
 
-// A Source is where a partition's records come from. It is empty before the first.
+// A Source is where a partition's records come from. It is empty until the partition has
+// started to read.
 type Source string
 
 const (
@@ -46,7 +47,8 @@ func (s Switch) String() string {
 	return text
 }
 
-// switchTo records the partition's source, and announces it if that is news.
+// switchTo records the partition's source, and announces it if the source or the reason
+// for a fallback has changed.
 func (p *partition) switchTo(ctx context.Context, to Source, failure *StorageError) {
 	p.c.mu.Lock()
 	if ctx.Err() != nil || p.source == to && (failure == nil || failure.Reason == p.failure.Reason) {

@@ -12,8 +12,9 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// A GroupTransactSession is kgo's, over a [Client]: it consumes, transforms and
-// produces exactly once, aborting a transaction that a rebalance interrupts.
+// A GroupTransactSession is kgo.GroupTransactSession over a [Client]: it consumes,
+// transforms and produces exactly once, aborting a transaction that a rebalance
+// interrupts.
 type GroupTransactSession struct {
 	client  *Client
 	session *kgo.GroupTransactSession
@@ -53,8 +54,8 @@ type txnState struct {
 	watchedTxns int
 }
 
-// End is kgo's: it commits or aborts what was produced and polled since Begin.
-// After an abort, polls resume from the last commit.
+// End behaves as it does in kgo: it commits or aborts what was produced and polled since
+// Begin. After an abort, polls resume from the last commit.
 func (s *GroupTransactSession) End(ctx context.Context, commit kgo.TransactionEndTry) (committed bool, err error) {
 	c, m := s.client, s.client.member
 	if commit {
@@ -65,7 +66,7 @@ func (s *GroupTransactSession) End(ctx context.Context, commit kgo.TransactionEn
 	}
 	c.mu.Lock()
 	m.reconcile()
-	m.mirrorPositions() // of a Records loop
+	m.mirrorPositions() // End may be called inside a Records loop, which has not mirrored them yet
 	if m.mustAbort {
 		commit = kgo.TryAbort
 	}
@@ -92,7 +93,7 @@ func (s *GroupTransactSession) End(ctx context.Context, commit kgo.TransactionEn
 
 // omitUnpolled returns a function that removes from a transaction's commit the
 // partitions that are still at their start, as plain kgo has nothing to commit
-// there. The caller holds c.mu, as for the next four.
+// there. The caller holds c.mu, as for the member's methods below.
 func (m *member) omitUnpolled() func(*kmsg.TxnOffsetCommitRequest) error {
 	wanted := m.uncommitted(m.c.Client.UncommittedOffsets())
 	return func(req *kmsg.TxnOffsetCommitRequest) error {
@@ -117,14 +118,15 @@ func (m *member) rewindUncommitted() {
 		if _, ok := committed.get(key); !ok && p.hasPosition && p.delivered != p.start {
 			m.setPosition(p, p.start)
 			p.seek(p.start)
-			m.sought(p, p.start)
+			m.noteSeek(p, p.start)
 		}
 	}
 }
 
-// expectHiddenRevokes is called for each revoke or loss that reaches us. A transact
-// session hides all later ones until End, and the last of them can still be running
-// during the next transaction.
+// expectHiddenRevokes is called for each revoke or loss that reaches us. kgo's transact
+// session does not call our callback for later ones until End, and the last of them can
+// still be running during the next transaction. Polls must therefore look for them
+// during two transactions.
 func (m *member) expectHiddenRevokes() {
 	if m.transactional {
 		m.watchedTxns = 2
@@ -140,9 +142,9 @@ func (m *member) followEmbedded() {
 	}
 }
 
-// dropDisowned drops the partitions whose revoke the session hid from us: kgo
-// forgets a partition's position when it loses it.
-func (m *member) dropDisowned(positions offsets) {
+// dropSilentlyRevoked drops the partitions that the transact session gave up without
+// calling our callback. They show as partitions that kgo no longer has a position for.
+func (m *member) dropSilentlyRevoked(positions offsets) {
 	if !m.transactional {
 		return
 	}
@@ -156,7 +158,7 @@ func (m *member) dropDisowned(positions offsets) {
 // Client returns the session's client.
 func (s *GroupTransactSession) Client() *Client { return s.client }
 
-// Begin is kgo's.
+// Begin behaves as it does in kgo.
 func (s *GroupTransactSession) Begin() error { return s.session.Begin() }
 
 // PollFetches is [Client.PollFetches].
@@ -169,17 +171,17 @@ func (s *GroupTransactSession) PollRecords(ctx context.Context, limit int) kgo.F
 	return s.client.PollRecords(ctx, limit)
 }
 
-// Produce is kgo's.
+// Produce behaves as it does in kgo.
 func (s *GroupTransactSession) Produce(ctx context.Context, r *kgo.Record, promise func(*kgo.Record, error)) {
 	s.session.Produce(ctx, r, promise)
 }
 
-// TryProduce is kgo's.
+// TryProduce behaves as it does in kgo.
 func (s *GroupTransactSession) TryProduce(ctx context.Context, r *kgo.Record, promise func(*kgo.Record, error)) {
 	s.session.TryProduce(ctx, r, promise)
 }
 
-// ProduceSync is kgo's.
+// ProduceSync behaves as it does in kgo.
 func (s *GroupTransactSession) ProduceSync(ctx context.Context, records ...*kgo.Record) kgo.ProduceResults {
 	return s.session.ProduceSync(ctx, records...)
 }

@@ -12,17 +12,18 @@ import (
 	"github.com/ktier/ktier/internal/tier/leader"
 )
 
-// leasePeriods is for how many check periods a view allows records from storage to be
-// delivered.
+// Reading from storage bypasses the broker's ACLs and its knowledge of the log. Each
+// view therefore acts as a lease: records from storage may be delivered only for
+// leasePeriods check periods after the latest view was taken.
 const leasePeriods = 3
 
-// checkPeriodically takes a new view every check period. All partitions do so at the
-// same moments, so that their questions share requests.
+// checkPeriodically asks the leader for a new view every check period. All partitions do
+// so at the same moments, so that their requests can be batched.
 func (p *partition) checkPeriodically() {
 	period := p.c.cfg.checkPeriod
-	for await.Sleep(p.ctx, period-time.Since(p.c.born)%period) {
+	for await.Sleep(p.ctx, period-time.Since(p.c.createdAt)%period) {
 		if p.log.View() == nil {
-			continue // the feed is trying for the first
+			continue // the feed is still waiting for the first view
 		}
 		check, cancel := context.WithTimeout(p.ctx, leasePeriods*period)
 		err := p.log.Refresh(check)
@@ -31,10 +32,10 @@ func (p *partition) checkPeriodically() {
 		}
 		p.c.mu.Lock()
 		if tier.IsRefusal(err) {
-			p.verified = time.Time{}
+			p.leaseStart = time.Time{}
 		}
-		// What cannot be delivered must not hold the budget. The new feed waits for
-		// a view, and reports a refusal.
+		// Records whose lease has expired must not hold memory, so they are dropped. The
+		// new feed waits for a view, and reports the error if the leader refuses one.
 		if !p.leased(time.Now()) && p.usesStorage() || errors.Is(err, kerr.UnknownTopicID) {
 			p.restart()
 		}
@@ -42,9 +43,10 @@ func (p *partition) checkPeriodically() {
 	}
 }
 
-// leased reports whether records from storage may be delivered. The caller holds c.mu.
+// leased reports whether records from storage may be delivered: the lease is current, or
+// there is no broker to ask. The caller holds c.mu.
 func (p *partition) leased(now time.Time) bool {
-	return now.Sub(p.verified) < leasePeriods*p.c.cfg.checkPeriod || p.view != nil && !p.view.Live()
+	return now.Sub(p.leaseStart) < leasePeriods*p.c.cfg.checkPeriod || p.view != nil && !p.view.Live()
 }
 
 // onView takes in a new view, and restarts the feed if what it has read from storage
@@ -54,7 +56,7 @@ func (p *partition) onView(v, old *leader.View) {
 	c.mu.Lock()
 	defer c.unlock()
 	if p.view == nil || !v.Taken.Before(p.view.Taken) {
-		p.view, p.verified, p.answered = v, v.Taken, time.Now()
+		p.view, p.leaseStart, p.viewArrived = v, v.Taken, time.Now()
 	}
 	if old != nil && p.usesStorage() && (!v.Extends(old) || v.LogStart > old.LogStart && v.LogStart > p.pos.Offset) {
 		p.restart()
@@ -67,6 +69,6 @@ func (p *partition) onView(v, old *leader.View) {
 
 // awaitView retries until it has a new view, and reports false if the feed ends first.
 func (p *partition) awaitView(ctx context.Context) bool {
-	tail, _ := p.cursor()
+	tail, _ := p.tailAndEnd()
 	return p.log.AwaitView(ctx, tail.Offset, func(err error) { p.report(ctx, err) })
 }

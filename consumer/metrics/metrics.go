@@ -6,7 +6,7 @@
 //	ktier.fallbacks           counter  reason   switches to fallback
 //	ktier.storage.requests    counter           requests to the bucket
 //	ktier.storage.retries     counter           those that repeated a failed one
-//	ktier.storage.races       counter           those that ran beside a slow one
+//	ktier.storage.races       counter           hedged requests, sent because another was slow
 //	ktier.storage.downloaded  counter           bytes received from the bucket
 //	ktier.partitions          gauge    source   partitions now reading from each source
 //	ktier.memory              gauge             bytes of the budget in use

@@ -102,7 +102,7 @@ func TestDropinRevokeThatTheSessionSwallows(t *testing.T) {
 			}
 			taken := copyOne(b, -1)
 			if revokes.Load() != 1 {
-				r.t.Fatalf("%d revokes were passed on: franz-go has changed, and dropDisowned may no longer be needed", revokes.Load())
+				r.t.Fatalf("%d revokes were passed on: franz-go has changed, and dropSilentlyRevoked may no longer be needed", revokes.Load())
 			}
 			if endFirst && r.transact(a, kgo.TryCommit) {
 				r.t.Error("a transaction committed across a revoke")

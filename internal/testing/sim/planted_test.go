@@ -109,7 +109,7 @@ var plantedBugs = []struct {
 		{"internal/tier/tier.go", "return unprovenFallbackRate", "return 0"},
 	}},
 	{"ReportLoss ignored with no end", []edit{
-		{"consumer/reset.go", "p.lose(ctx, v.LogStart, c.cfg.reportLoss)", "p.lose(ctx, v.LogStart, c.cfg.reportLoss && p.until != leader.Unbounded)"},
+		{"consumer/reset.go", "p.skipLost(ctx, v.LogStart, c.cfg.reportLoss)", "p.skipLost(ctx, v.LogStart, c.cfg.reportLoss && p.until != leader.Unbounded)"},
 	}},
 	{"broker's reply inflated all at once", []edit{
 		{"internal/tier/pipeline/fetched.go", "s.batches > 0 && more.Size() > room", "false"},
