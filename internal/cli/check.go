@@ -52,13 +52,13 @@ the run. The exit status is 1 if there is a problem, and each names its fix.`,
 func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
 	ctx, log := cmd.Context(), newConsole(cmd.ErrOrStderr())
 	opts := append(append(src.options(), c.span.options()...), consumer.ReportLoss(!c.span.allowLoss && !c.span.acceptsTrimmedStart()),
-		consumer.Memory(c.memory), consumer.StorageRate(c.storageRate), consumer.ReuseBuffers()) // as consume has
+		consumer.Memory(c.memory), consumer.StorageRate(c.storageRate), consumer.ReuseBuffers()) // so that the sample runs as fast as consume would
 	switch topic, err := src.lookUp(ctx, c.wanted()); {
 	case err == nil:
 		if !c.noBroker {
-			c.span.doubt(log, topic.end)
+			c.span.warnOfTimeLikeOffsets(log, topic.end)
 		}
-		opts = append(opts, pin(c.topic, topic.partitions, c.span.from))
+		opts = append(opts, consumeFrom(c.topic, topic.partitions, c.span.from))
 	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, locate.ErrBucket) && len(storedUnderName(err)) == 0:
 		opts = append(opts, kgo.ConsumeTopics(c.topic)) // for Check to name the fix
 	default:
@@ -69,7 +69,7 @@ func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
 	}
 	found, err := consumer.Check(ctx, src.reader, opts...)
 	if err != nil {
-		return c.span.judge(err)
+		return c.span.filterBoundsError(err)
 	}
 	report := checkReport{OK: found.Err() == nil, Report: found}
 	for _, p := range found.Partitions {

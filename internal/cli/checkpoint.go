@@ -20,22 +20,22 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// A checkpointFile is the ledger of --checkpoint.
+// A checkpointFile is the progressSaver of --checkpoint.
 type checkpointFile struct {
-	noLedger
+	noSaver
 	path string
 	out  *output
 
-	// The file's label is subject, and then bounds if there are any. A run of a plan
-	// has none, and nor has a file whose label never had them.
+	// The file's label is subject, followed by bounds unless that is empty. It is empty
+	// with --plan, and when resuming from a file whose label has no bounds.
 	subject, bounds string
 
 	saved   consumer.Plan
 	savedAt time.Time
 	failed  bool
 
-	// spare is an open file with no name. It holds disk space for the save that
-	// follows a full disk.
+	// spare is an open, unlinked file that reserves disk space. Closing it lets one more
+	// checkpoint be saved after the output has filled the disk.
 	spare *os.File
 }
 
@@ -96,7 +96,7 @@ func (f *checkpointFile) createBeside() (*os.File, error) {
 	return os.CreateTemp(filepath.Dir(f.path), filepath.Base(f.path)+".*.tmp")
 }
 
-// restOf reports whether reading shard could have left the ranges rest.
+// restOf reports whether the ranges rest could be a checkpoint of a run that read shard.
 func restOf(shard, rest []consumer.Range) bool {
 	byKey := make(map[partitionKey]consumer.Range)
 	for _, r := range rest {
@@ -171,7 +171,8 @@ func (f *checkpointFile) write(plan consumer.Plan) error {
 	return err
 }
 
-// setSpaceAside returns nil if it cannot, and fail then makes up for a full disk.
+// setSpaceAside creates the spare file, or returns nil if it cannot. Without one, a save
+// on a full disk fails, and fail cuts the output back to the previous checkpoint.
 func (f *checkpointFile) setSpaceAside() *os.File {
 	info, statErr := os.Stat(f.path)
 	spare, err := f.createBeside()

@@ -30,6 +30,7 @@ type console struct {
 	floods map[string]*flood
 }
 
+// A flood counts the recent warnings of one kind.
 type flood struct {
 	began time.Time
 	count int
@@ -55,7 +56,8 @@ func (c *console) line(text string) {
 	fmt.Fprintln(c.w, "ktier:", text)
 }
 
-// notify prints text, unless there is a flood of its kind, which is a plural.
+// notify prints text, unless floodLines of this kind have already been printed in this
+// floodPeriod. kind is a plural noun phrase, for the line "and 3 more <kind>".
 func (c *console) notify(kind, text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -67,8 +69,9 @@ func (c *console) notify(kind, text string) {
 	}
 }
 
-// drain ends the floods that are at least this old, and counts what they hid.
-func (c *console) drain(age time.Duration) {
+// flushSuppressed prints how many lines notify has suppressed, and restarts the count,
+// for each kind whose first line is at least this old.
+func (c *console) flushSuppressed(age time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, kind := range slices.Sorted(maps.Keys(c.floods)) {

@@ -161,7 +161,7 @@ func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 	if err != nil {
 		return err
 	}
-	waits := newWaits(c, j, log)
+	waits := newWaitReporter(c, j, log)
 	connected, disconnect := context.WithCancel(context.Background())
 	defer disconnect()
 	client, err := consumer.NewClient(src.reader, append(append(c.options(src, log), j.opts...), kgo.WithHooks(waits), kgo.WithContext(connected))...)
@@ -172,7 +172,7 @@ func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 		time.AfterFunc(brokerPatience, disconnect) // leaving the group must not wait for brokers that are gone
 		client.CloseAllowingRebalance()
 	}()
-	if j.grows {
+	if j.addsPartitions {
 		client.AddConsumeTopics(c.topic)
 	}
 	if c.noBroker {
@@ -189,7 +189,7 @@ func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 	stopShowing()
 	wg.Wait()
 
-	log.drain(0)
+	log.flushSuppressed(0)
 	stats := client.Stats()
 	summarize(log, stats, time.Since(began))
 	if out.dropped > 0 {
@@ -198,7 +198,7 @@ func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 	if !j.resumed {
 		c.explain(log)
 		if c.noBroker && c.until.kind != atOffset {
-			c.doubt(log, highestEnd(stats))
+			c.warnOfTimeLikeOffsets(log, highestEnd(stats))
 		}
 	}
 	if given(cmd, "memory") {

@@ -21,10 +21,10 @@ import (
 // commitRetry is the pause between attempts at the last commit.
 const commitRetry = 200 * time.Millisecond
 
-// A groupLedger is the ledger of --group. It marks the records that are written,
+// A groupSaver is the progressSaver of --group. It marks the records that are written,
 // and the client commits the marks. A mark is never past a loss, since the run stops
 // before the record after one.
-type groupLedger struct {
+type groupSaver struct {
 	flags *consumeFlags
 	out   *output
 	log   *console
@@ -35,11 +35,11 @@ type groupLedger struct {
 	commitsWin sync.Once
 }
 
-func newGroupLedger(flags *consumeFlags, out *output, log *console) *groupLedger {
-	return &groupLedger{flags: flags, out: out, log: log, marks: make(positions)}
+func newGroupSaver(flags *consumeFlags, out *output, log *console) *groupSaver {
+	return &groupSaver{flags: flags, out: out, log: log, marks: make(positions)}
 }
 
-func (g *groupLedger) options() []kgo.Opt {
+func (g *groupSaver) options() []kgo.Opt {
 	session := g.flags.sessionTimeout
 	return []kgo.Opt{
 		kgo.ConsumerGroup(g.flags.group), kgo.SessionTimeout(session), kgo.HeartbeatInterval(min(session/6, time.Second)),
@@ -55,9 +55,8 @@ func (g *groupLedger) options() []kgo.Opt {
 	}
 }
 
-// noteCommits says, once, that the group's commits have set aside the start that the
-// flags give.
-func (g *groupLedger) noteCommits(_ context.Context, _ *kgo.Client, resp *kmsg.OffsetFetchResponse) error {
+// noteCommits warns, once, that the group's commits take precedence over --from.
+func (g *groupSaver) noteCommits(_ context.Context, _ *kgo.Client, resp *kmsg.OffsetFetchResponse) error {
 	if !g.flags.fromGiven && g.flags.window().IsZero() {
 		return nil
 	}
@@ -89,7 +88,7 @@ func commitError(resp *kmsg.OffsetCommitResponse, err error) error {
 	return nil
 }
 
-func (g *groupLedger) update(client *consumer.Client, _ positions) error {
+func (g *groupSaver) update(client *consumer.Client, _ positions) error {
 	reached := g.out.reached()
 	if len(reached) == 0 || g.failed {
 		return nil
@@ -105,10 +104,10 @@ func (g *groupLedger) update(client *consumer.Client, _ positions) error {
 	return nil
 }
 
-func (g *groupLedger) wantsPollBack() bool { return g.rebalance.Swap(false) }
+func (g *groupSaver) rebalanceWaiting() bool { return g.rebalance.Swap(false) }
 
-// finish outlasts a rebalance, or the election of a new coordinator.
-func (g *groupLedger) finish(ctx context.Context, client *consumer.Client, _ positions) error {
+// finish commits the marks, and retries through a rebalance or a change of coordinator.
+func (g *groupSaver) finish(ctx context.Context, client *consumer.Client, _ positions) error {
 	client.AllowRebalance()
 	var failure error
 	for len(g.marks) > 0 {
@@ -119,7 +118,7 @@ func (g *groupLedger) finish(ctx context.Context, client *consumer.Client, _ pos
 		if ctx.Err() == nil {
 			failure = err
 		}
-		if !passesInGroup(err) || !await.Sleep(ctx, commitRetry) {
+		if !isTransientInGroup(err) || !await.Sleep(ctx, commitRetry) {
 			return fmt.Errorf("the last commit failed, so the group will repeat some records: %w", cmp.Or(failure, err))
 		}
 	}
@@ -128,7 +127,7 @@ func (g *groupLedger) finish(ctx context.Context, client *consumer.Client, _ pos
 
 // commitMarks commits each mark that is ahead of the group. It does not go by the
 // client's own marks, which are forgotten when the coordinator is lost.
-func (g *groupLedger) commitMarks(ctx context.Context, client *consumer.Client) error {
+func (g *groupSaver) commitMarks(ctx context.Context, client *consumer.Client) error {
 	commits, err := kadm.NewClient(client.Client).FetchOffsets(ctx, g.flags.group)
 	if err != nil {
 		return err

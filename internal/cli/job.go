@@ -16,16 +16,16 @@ const onlyShard = -1
 
 // A job is what one run of consume is to read, and where it keeps its progress.
 type job struct {
-	opts    []kgo.Opt
-	ledger  ledger
-	bounded bool
-	grows   bool // it also reads partitions that are added to the topic
-	resumed bool // from a checkpoint
-	shrinks bool // its bounds must be checked before anything is printed
+	opts            []kgo.Opt
+	saver           progressSaver
+	bounded         bool
+	addsPartitions  bool // it also reads partitions that are added to the topic
+	resumed         bool // from a checkpoint
+	boundsUnchecked bool // CheckBounds has yet to pass, so nothing may be printed
 }
 
 func (c *consumeFlags) chooseJob(ctx context.Context, src *source, out *output, log *console) (j job, err error) {
-	j.ledger = noLedger{}
+	j.saver = noSaver{}
 	var ranges []consumer.Range
 	if c.plan != "" {
 		if ranges, err = c.readShard(); err != nil {
@@ -44,7 +44,7 @@ func (c *consumeFlags) chooseJob(ctx context.Context, src *source, out *output, 
 		if err != nil {
 			return j, fmt.Errorf("--checkpoint: %w", err)
 		}
-		if j.ledger, j.resumed = file, exists; exists {
+		if j.saver, j.resumed = file, exists; exists {
 			if err := c.adoptIsolation(saved, c.checkpoint); err != nil {
 				return j, err
 			}
@@ -65,24 +65,24 @@ func (c *consumeFlags) chooseJob(ctx context.Context, src *source, out *output, 
 		return j, err
 	}
 	if !c.noBroker {
-		c.doubt(log, topic.end)
+		c.warnOfTimeLikeOffsets(log, topic.end)
 	}
 	j.bounded = c.noBroker || c.until.kind != unset || !c.window().IsZero()
-	j.opts, j.shrinks = c.span.options(), c.mayShrink()
+	j.opts, j.boundsUnchecked = c.span.options(), c.needsBoundsCheck()
 	if c.from.kind == atOffset {
 		// Past the end of the log, this goes to the end. The default is the start.
 		j.opts = append(j.opts, kgo.ConsumeResetOffset(c.from.offset()))
 	}
 	if c.group != "" {
-		group := newGroupLedger(c, out, log)
-		j.ledger = group
+		group := newGroupSaver(c, out, log)
+		j.saver = group
 		j.opts = append(j.opts, kgo.ConsumeTopics(c.topic), kgo.ConsumeStartOffset(c.from.offset()))
 		j.opts = append(j.opts, group.options()...)
 		return j, nil
 	}
 	// Whatever --from says, a partition that is added later is read whole.
-	j.opts = append(j.opts, pin(c.topic, topic.partitions, c.from), kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()))
-	j.grows = !j.bounded && c.partitions == nil
+	j.opts = append(j.opts, consumeFrom(c.topic, topic.partitions, c.from), kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()))
+	j.addsPartitions = !j.bounded && c.partitions == nil
 	return j, nil
 }
 
@@ -100,7 +100,7 @@ func (c *consumeFlags) takeRanges(ctx context.Context, src *source, j *job, rang
 	}
 	j.opts = []kgo.Opt{consumer.ConsumeRanges(ranges...)}
 	j.bounded = c.noBroker || !slices.ContainsFunc(ranges, func(r consumer.Range) bool { return r.Until == nil })
-	j.grows = !j.bounded && c.plan == "" && c.partitions == nil
+	j.addsPartitions = !j.bounded && c.plan == "" && c.partitions == nil
 	return nil
 }
 

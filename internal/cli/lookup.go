@@ -30,7 +30,7 @@ const (
 	surveyMemory = 64 << 20
 )
 
-// A wanted is partitions of one topic.
+// A wanted is the topic and partitions that the flags, a plan or a checkpoint ask for.
 type wanted struct {
 	topic      string
 	id         remotereader.UUID // zero for any
@@ -39,15 +39,15 @@ type wanted struct {
 
 func (s *sourceFlags) wanted() wanted { return wanted{s.topic, s.topicID, s.partitions} }
 
-// A found is what exists of a wanted.
+// A found is the result of lookUp.
 type found struct {
 	partitions []int32
 	end        int64 // the highest of their ends; -1 with no broker
 }
 
-// lookUp fails at once on what a consumer would wait for in vain: a topic or partition
-// that does not exist, and brokers that are all unreachable or that refuse us. If only
-// some leaders are unreachable, it waits for the cluster to replace them.
+// lookUp checks that the topic and partitions exist. It fails at once where a consumer
+// would retry for ever: they do not exist, or all brokers are unreachable or refuse us.
+// If only some leaders are unreachable, it waits for the cluster to replace them.
 func (s *source) lookUp(ctx context.Context, w wanted) (found, error) {
 	t, closeTier, err := s.openTier(ctx, w,
 		kgo.DialTimeout(brokerPatience), kgo.RequestTimeoutOverhead(brokerPatience), kgo.RetryTimeout(brokerPatience), kgo.RequestRetries(2),
@@ -131,9 +131,9 @@ func numberList(numbers []int32) string {
 	return strings.Join(runs, ",")
 }
 
-// pin consumes the partitions from one place. An offset outside a partition's
+// consumeFrom consumes the partitions from one place. An offset outside a partition's
 // log goes to the nearest end of it.
-func pin(topic string, partitions []int32, from bound) kgo.Opt {
+func consumeFrom(topic string, partitions []int32, from bound) kgo.Opt {
 	offsets := make(map[int32]kgo.Offset)
 	for _, partition := range partitions {
 		offsets[partition] = from.offset()
@@ -144,7 +144,8 @@ func pin(topic string, partitions []int32, from bound) kgo.Opt {
 const noBrokerCaveat = "with --no-broker, nothing checks permissions, records that were deleted but are still in the bucket, " +
 	"or an election after the last upload; what was never tiered is not read"
 
-// storedUnderName returns the topics that a failed look-up in the bucket found.
+// storedUnderName returns the topics of the wanted name that the bucket holds, if err
+// says that the topic ID is ambiguous or matches none of them.
 func storedUnderName(err error) []remotereader.StoredTopic {
 	if choice, ok := errors.AsType[*locate.TopicIDError](err); ok {
 		return choice.Stored

@@ -27,13 +27,13 @@ var (
 	errPipeClosed  = errors.New("standard output was closed before the end")
 )
 
-// A loop polls, prints, and only then counts the records as read.
+// A loop is the main loop of consume. It polls, prints, and only then saves progress.
 type loop struct {
 	client *consumer.Client
 	out    *output
 	log    *console
 	triage *triage
-	waits  *waits
+	waits  *waitReporter
 	job
 
 	fetches kgo.Fetches // being printed
@@ -49,18 +49,19 @@ func (l *loop) run(ctx context.Context) error {
 	if errors.Is(err, consumer.ErrDone) || stopped && !l.bounded {
 		err = nil
 	}
-	if l.shrinks || l.triage.refused { // a checkpoint would hold the next run to these bounds
+	if l.boundsUnchecked || l.triage.refused { // a checkpoint would hold the next run to these bounds
 		return errors.Join(append(l.triage.failures, err)...)
 	}
 	saving, cancel := l.lastSaveContext(ctx)
 	defer cancel()
-	err = errors.Join(append(l.triage.failures, err, l.ledger.finish(saving, l.client, l.triage.held))...)
+	err = errors.Join(append(l.triage.failures, err, l.saver.finish(saving, l.client, l.triage.held))...)
 	l.out.drop()
 	return err
 }
 
-// lastSaveContext gives the last save of progress --stall-timeout, unless the run
-// has already waited that long or is told to stop.
+// lastSaveContext returns the context for the last save of progress. It ends after
+// --stall-timeout or StopPatience, whichever is longer, and at most StopPatience after a
+// signal. If the run has failed on a stall, it ends after brokerPatience.
 func (l *loop) lastSaveContext(run context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.Background())
 	context.AfterFunc(run, func() { time.AfterFunc(StopPatience, cancel) })
@@ -80,7 +81,7 @@ func (l *loop) step(ctx context.Context) error {
 		return consumer.ErrDone
 	case ctx.Err() != nil:
 		return errInterrupted
-	case l.shrinks:
+	case l.boundsUnchecked:
 		return l.checkBounds(ctx)
 	case !l.out.idle():
 		return l.write(ctx)
@@ -88,7 +89,7 @@ func (l *loop) step(ctx context.Context) error {
 	if l.poll(ctx); l.triage.refused {
 		return consumer.ErrDone
 	}
-	return l.ledger.update(l.client, l.triage.held)
+	return l.saver.update(l.client, l.triage.held)
 }
 
 // checkBounds keeps the run from printing anything until its bounds are known to
@@ -98,11 +99,11 @@ func (l *loop) checkBounds(ctx context.Context) error {
 	defer cancel()
 	err := l.client.CheckBounds(wait)
 	if err != nil && err == wait.Err() { //nolint:errorlint // it is returned bare
-		l.lookAround()
+		l.checkProgress()
 		return nil
 	}
-	err = l.triage.span.judge(err)
-	l.shrinks = err != nil
+	err = l.triage.span.filterBoundsError(err)
+	l.boundsUnchecked = err != nil
 	return err
 }
 
@@ -110,7 +111,7 @@ func (l *loop) poll(ctx context.Context) {
 	l.out.take(nil)
 	l.client.Release(l.fetches)
 	l.client.AllowRebalance()
-	l.ledger.wantsPollBack() // any rebalance that was waiting has just been allowed
+	l.saver.rebalanceWaiting() // clears the flag: any rebalance that was waiting has just been allowed
 
 	wait, cancel := context.WithTimeout(ctx, stepPeriod)
 	defer cancel()
@@ -120,22 +121,22 @@ func (l *loop) poll(ctx context.Context) {
 		case errors.Is(err, consumer.ErrDone):
 			l.done = true
 		case err != wait.Err(): //nolint:errorlint // a poll returns it bare, and a failure may wrap another
-			l.triage.sort(partitionKey{topic, partition}, err)
+			l.triage.handle(partitionKey{topic, partition}, err)
 		}
 	})
 	l.out.take(l.fetches)
-	l.lookAround()
+	l.checkProgress()
 }
 
-// lookAround ends a run that has failed or stalled, and says what any other is
-// waiting for. Stats takes time with many partitions, so a busy run does it seldom.
-func (l *loop) lookAround() {
+// checkProgress ends a run that has failed or stalled, and otherwise prints what the run
+// is waiting for. It limits its calls of Stats, which is slow with many partitions.
+func (l *loop) checkProgress() {
 	if l.waits.due() {
 		stats := l.client.Stats()
-		l.triage.watch(stats, l.waits.silentBrokers(stats))
+		l.triage.checkStalls(stats, l.waits.unresponsiveLeaders(stats))
 		l.waits.report(stats)
 	}
-	l.done = l.done || l.triage.givesUp
+	l.done = l.done || l.triage.mustStop
 }
 
 func (l *loop) write(ctx context.Context) error {
@@ -146,11 +147,11 @@ func (l *loop) write(ctx context.Context) error {
 	} else if err != nil {
 		err = fmt.Errorf("writing the records: %w", err)
 	}
-	if saveErr := l.ledger.update(l.client, l.triage.held); saveErr != nil {
+	if saveErr := l.saver.update(l.client, l.triage.held); saveErr != nil {
 		err = errors.Join(err, saveErr)
 	}
-	l.triage.excuse(time.Since(began))
-	if err == nil && !l.out.idle() && l.ledger.wantsPollBack() {
+	l.triage.extendStalls(time.Since(began))
+	if err == nil && !l.out.idle() && l.saver.rebalanceWaiting() {
 		l.client.SetOffsets(l.out.unwritten().byTopic())
 		l.out.drop()
 		l.client.AllowRebalance()

@@ -23,7 +23,7 @@ func announce(log *console, s consumer.Switch) {
 	}
 }
 
-// A dialWatcher tells of brokers that cannot be reached, which polls never do.
+// A dialWatcher warns of brokers that cannot be reached, which polls do not report.
 type dialWatcher struct{ log *console }
 
 func (w dialWatcher) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {

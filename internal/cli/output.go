@@ -14,9 +14,9 @@ const (
 	// outputBuffer is small enough to stay in a core's cache.
 	outputBuffer = 128 << 10
 
-	// recordPatience is how much longer a write goes on to finish a record that a
+	// recordTimeout is how much longer a write goes on to finish a record that a
 	// pipe has taken only part of.
-	recordPatience = 2 * time.Second
+	recordTimeout = 2 * time.Second
 )
 
 // positions gives a place in each of some partitions.
@@ -39,20 +39,21 @@ type output struct {
 	sink   *sink
 	format format
 
-	// The poll's records are numbered through all its partitions. The first
-	// written of them are in the sink.
+	// poll holds total records over all its partitions. Counting through them in order,
+	// the sink has taken the first written records in full.
 	poll           []kgo.FetchTopicPartition
 	total, written int
 
 	// The next record to be formatted is poll[part].Records[record].
 	part, record int
 
-	// buf holds formatted records, which end at ends. The sink has taken buf[:sent],
-	// in which the first whole of them lie.
+	// buf holds formatted records, and ends has the position in buf at which each one
+	// ends. The sink has taken buf[:sent], and whole is the number of complete records
+	// in that.
 	buf         []byte
 	ends        []int
 	sent, whole int
-	orphan      bool // buf holds only the end of a record from an earlier poll
+	leftover    bool // buf holds only the end of a record from an earlier poll
 
 	dropped int64 // records that were polled and never printed
 }
@@ -81,14 +82,14 @@ func (o *output) write(ctx context.Context, period time.Duration) error {
 		if ctx.Err() != nil && now.Before(deadline) {
 			deadline = now
 		}
-		if late := now.Sub(deadline); late >= recordPatience || late >= 0 && o.torn() == 0 {
+		if late := now.Sub(deadline); late >= recordTimeout || late >= 0 && o.partialBytes() == 0 {
 			return nil
 		}
 		if o.sent == len(o.buf) {
 			o.fill()
 		}
 		if err := o.send(); err != nil {
-			return errors.Join(err, o.sink.cut(int64(o.torn())))
+			return errors.Join(err, o.sink.cut(int64(o.partialBytes())))
 		}
 	}
 	return nil
@@ -105,7 +106,7 @@ func (o *output) fill() {
 			o.part, o.record = o.part+1, 0
 		}
 	}
-	o.buf, o.ends, o.sent, o.whole, o.orphan = buf, ends, 0, 0, false
+	o.buf, o.ends, o.sent, o.whole, o.leftover = buf, ends, 0, 0, false
 }
 
 // send makes one write, of as many whole records as the sink has room for.
@@ -117,15 +118,15 @@ func (o *output) send() error {
 	n, err := o.sink.write(o.buf[o.sent:end])
 	o.sent += n
 	whole, _ := slices.BinarySearch(o.ends, o.sent+1)
-	if !o.orphan {
+	if !o.leftover {
 		o.written += whole - o.whole
 	}
 	o.whole = whole
 	return err
 }
 
-// torn returns how many bytes of an unfinished record the sink has taken.
-func (o *output) torn() int {
+// partialBytes returns how many bytes of an unfinished record the sink has taken.
+func (o *output) partialBytes() int {
 	if o.whole == 0 {
 		return o.sent
 	}
@@ -135,7 +136,7 @@ func (o *output) torn() int {
 // drop gives up the records that have not been written. One that the sink has
 // taken part of is still finished, though it does not count as written.
 func (o *output) drop() {
-	if o.orphan = o.torn() > 0; o.orphan {
+	if o.leftover = o.partialBytes() > 0; o.leftover {
 		o.ends = o.ends[:o.whole+1]
 		o.buf = o.buf[:o.ends[o.whole]]
 	} else {
@@ -179,7 +180,7 @@ func (o *output) unwritten() positions {
 	return first
 }
 
-// save makes what has been written durable, and only then calls record to count it.
+// save syncs the output, and only then calls record to save the progress.
 func (o *output) save(record func() error) error {
 	if err := o.sink.sync(); err != nil {
 		return fmt.Errorf("syncing the output: %w", err)

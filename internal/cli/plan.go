@@ -63,18 +63,18 @@ func (p *planFlags) run(cmd *cobra.Command) error {
 	if p.noBroker {
 		log.printf(noBrokerCaveat)
 	} else {
-		p.doubt(log, topic.end)
+		p.warnOfTimeLikeOffsets(log, topic.end)
 	}
-	opts := slices.Concat(src.options(), p.options(), []kgo.Opt{pin(p.topic, topic.partitions, p.from)})
+	opts := slices.Concat(src.options(), p.options(), []kgo.Opt{consumeFrom(p.topic, topic.partitions, p.from)})
 	plan, err := consumer.NewPlan(ctx, src.reader, p.shards, append(opts, consumer.ReportLoss(!p.acceptsTrimmedStart()))...)
-	if err != nil && p.judge(err) == nil {
+	if err != nil && p.filterBoundsError(err) == nil {
 		for loss := range strings.Lines(err.Error()) { // one for each partition
 			log.printf("warning: %s", strings.TrimSpace(loss))
 		}
 		plan, err = consumer.NewPlan(ctx, src.reader, p.shards, append(opts, consumer.ReportLoss(false))...)
 	}
 	if err != nil {
-		return p.judge(err)
+		return p.filterBoundsError(err)
 	}
 	if err := printJSON(cmd, plan); err != nil {
 		return err
@@ -90,7 +90,7 @@ func (p *planFlags) run(cmd *cobra.Command) error {
 		}
 	}
 	if p.noBroker {
-		p.doubt(log, end)
+		p.warnOfTimeLikeOffsets(log, end)
 	}
 	log.printf("planned about %s in %d shards; the largest has %s", size(total), p.shards, size(largest))
 	if empty > 0 {

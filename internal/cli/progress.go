@@ -51,7 +51,7 @@ func showProgress(ctx context.Context, client *consumer.Client, log *console, ba
 			return
 		case <-ticker.C:
 		}
-		log.drain(floodPeriod)
+		log.flushSuppressed(floodPeriod)
 		stats := client.Stats()
 		now := sampleOf(stats, time.Now())
 		fraction, text := describeProgress(stats, window[0], now)

@@ -6,15 +6,16 @@ import (
 	"github.com/ktier/ktier/consumer"
 )
 
-// A ledger keeps a run's progress: what its output has written, and no more. held
-// gives further places that progress must not pass.
-type ledger interface {
+// A progressSaver saves a run's progress, as a checkpoint file or as a group's commits.
+// It counts only the records that the output has written. held gives the positions of
+// losses that failed the run, which the saved progress must not pass.
+type progressSaver interface {
 	// update is called after each poll, and after each spell of writing.
 	update(client *consumer.Client, held positions) error
 
-	// wantsPollBack reports whether the records that are not yet written must go
-	// back to the client, since a rebalance is waiting for them.
-	wantsPollBack() bool
+	// rebalanceWaiting reports whether a rebalance has been blocked since the last call.
+	// If so, the loop seeks back to the records that are not yet written, and allows it.
+	rebalanceWaiting() bool
 
 	// finish saves the progress as the run ends, and tries until ctx ends.
 	finish(ctx context.Context, client *consumer.Client, held positions) error
@@ -25,8 +26,8 @@ type partitionKey struct {
 	partition int32
 }
 
-type noLedger struct{}
+type noSaver struct{}
 
-func (noLedger) update(*consumer.Client, positions) error                  { return nil }
-func (noLedger) wantsPollBack() bool                                       { return false }
-func (noLedger) finish(context.Context, *consumer.Client, positions) error { return nil }
+func (noSaver) update(*consumer.Client, positions) error                  { return nil }
+func (noSaver) rebalanceWaiting() bool                                    { return false }
+func (noSaver) finish(context.Context, *consumer.Client, positions) error { return nil }

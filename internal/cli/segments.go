@@ -47,7 +47,7 @@ transforms and states. Dead branches, and other topics of the same name, are mar
 		if !slices.ContainsFunc(inventory.Segments, func(s survey.Segment) bool { return s.Objects != survey.Absent }) {
 			log.printf("warning: %s", cmp.Or(survey.FindMisplaced(cmd.Context(), src.reader, src.topic), "the bucket has no segment of the topic"))
 		}
-		log.drain(0)
+		log.flushSuppressed(0)
 		return printReport(cmd, r.format, inventory, writeSegments)
 	})
 	return cmd

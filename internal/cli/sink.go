@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// roomPatience is how long one wait for room in a pipe lasts.
-const roomPatience = 50 * time.Millisecond
+// roomTimeout is how long one wait for room in a pipe lasts.
+const roomTimeout = 50 * time.Millisecond
 
 // A sink is where the records go: a file, which can be synced and cut back, or a
 // pipe, socket or terminal, whose reader can hold it up for any time.
@@ -52,7 +52,7 @@ func (s *sink) room() int {
 	if s.stream == nil {
 		return math.MaxInt
 	}
-	return roomIn(s.stream, roomPatience)
+	return roomIn(s.stream, roomTimeout)
 }
 
 func (s *sink) write(p []byte) (int, error) {
@@ -98,8 +98,8 @@ func (s *sink) cut(n int64) error {
 	return err
 }
 
-// A messagePipe is standard error where that is a pipe. Once the run has been told
-// to stop, it drops what nobody is reading instead of blocking.
+// A messagePipe wraps standard error when that is a pipe. Once the run has been told to
+// stop, it drops messages instead of blocking on a full pipe.
 type messagePipe struct {
 	ctx  context.Context
 	sink *sink

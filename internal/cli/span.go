@@ -89,8 +89,9 @@ func (s *span) options() []kgo.Opt {
 	return opts
 }
 
-// mayShrink reports whether the log could hold less than these bounds ask for.
-func (s *span) mayShrink() bool {
+// needsBoundsCheck reports whether the bounds could leave out records that they ask for,
+// because of retention or of timestamps that are out of order.
+func (s *span) needsBoundsCheck() bool {
 	return s.from.kind == atOffset || s.from.kind == atTime || s.until.kind == atTime || !s.window().IsZero()
 }
 
@@ -114,9 +115,9 @@ func (s *span) canonical(endsAnyway bool) string {
 	return text
 }
 
-// judge takes the errors of consumer.Client.CheckBounds, or of a plan or a check.
-// It returns nil for those that the flags accept, and adds the way out to the others.
-func (s *span) judge(err error) error {
+// filterBoundsError takes an error from consumer's CheckBounds, NewPlan or Check. It
+// returns nil if the flags accept the loss, and otherwise adds which flag would help.
+func (s *span) filterBoundsError(err error) error {
 	if refusal, ok := errors.AsType[*consumer.UntilError](err); ok && !refusal.Future {
 		from := ""
 		if s.from.kind == atTime {
@@ -150,9 +151,9 @@ func (s *span) explain(log *console) {
 	})
 }
 
-// doubt warns of an offset that was probably meant as a time. end is the highest
-// of the partitions' ends.
-func (s *span) doubt(log *console, end int64) {
+// warnOfTimeLikeOffsets warns of an offset that was probably meant as a time. end is the
+// highest of the partitions' end offsets.
+func (s *span) warnOfTimeLikeOffsets(log *console, end int64) {
 	s.each(func(flag string, b bound) {
 		if t, ok := b.asTime(); ok && b.at/2 > end {
 			log.printf("warning: %s %s is read as an offset, as every bare number is, and is far past the end; for a time, write %s",

@@ -17,19 +17,20 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// A triage sorts the errors of polls into warnings and failures.
+// A triage decides whether each error from a poll is a warning or a failure, and fails a
+// partition that has been stalled for --stall-timeout.
 type triage struct {
 	client *consumer.Client
 	log    *console
 	span   *span
 
-	noBroker     bool // so a failure stops only its own partition
+	noBroker     bool // a failure then stops only its own partition
 	stallTimeout time.Duration
 
 	failures []error
-	givesUp  bool // the run must end on them
+	mustStop bool // the failures end the run
 	stalled  bool // one of them is a stall
-	refused  bool // one of them is that the bounds give less than was asked for
+	refused  bool // one of them is that the bounds would leave out records that were asked for
 	stopped  map[partitionKey]bool
 	stalls   map[partitionKey]stall
 
@@ -54,7 +55,7 @@ func newTriage(c *consumeFlags, client *consumer.Client, log *console) *triage {
 	}
 }
 
-func (t *triage) sort(key partitionKey, err error) {
+func (t *triage) handle(key partitionKey, err error) {
 	storage, isStorage := errors.AsType[*consumer.StorageError](err)
 	lost, isLost := errors.AsType[*consumer.LostError](err)
 	truncated, isTruncated := errors.AsType[*kgo.ErrDataLoss](err)
@@ -65,7 +66,7 @@ func (t *triage) sort(key partitionKey, err error) {
 	case isStorage && storage.BrokerErr != nil:
 		t.noteStall(key, stall{offset: storage.Offset, err: err})
 		t.log.notify("failures of both storage and a broker", "warning: "+err.Error())
-	case isStorage && mayPass(storage):
+	case isStorage && isTransient(storage):
 		t.noteStall(key, stall{offset: storage.Offset, err: err})
 		t.log.notify("failures of storage", "warning: waiting for storage: "+err.Error())
 	case isStorage && storage.Reason == fallback.Undecided && t.noBroker:
@@ -75,8 +76,8 @@ func (t *triage) sort(key partitionKey, err error) {
 	case isStorage:
 		t.fail(key, err)
 	case isLost && lost.AtStart && t.span.acceptsTrimmedStart():
-	case (isUntil || isLost && lost.AtStart) && t.span.judge(err) != nil:
-		t.failures, t.givesUp, t.refused = append(t.failures, t.span.judge(err)), true, true
+	case (isUntil || isLost && lost.AtStart) && t.span.filterBoundsError(err) != nil:
+		t.failures, t.mustStop, t.refused = append(t.failures, t.span.filterBoundsError(err)), true, true
 	case (isLost || isTruncated) && t.span.allowLoss:
 		t.log.printf("warning: %v", err) // never collapsed: it is the only record of the range
 	case isLost:
@@ -88,7 +89,7 @@ func (t *triage) sort(key partitionKey, err error) {
 	case key.partition < 0 && (errors.Is(err, remotereader.ErrUnavailable) || errors.Is(err, remotereader.ErrThrottled)):
 		t.noteStall(wholeCluster, stall{offset: -1, err: err}) // the topic's partitions could not be listed
 		t.log.notify("failures of storage", "warning: waiting for storage: "+err.Error())
-	case isSession && passesInGroup(err):
+	case isSession && isTransientInGroup(err):
 		t.log.notify("group errors", "warning: "+err.Error())
 	case key.topic != "" && key.partition >= 0:
 		t.fail(key, fmt.Errorf("reading %s-%d: %w", key.topic, key.partition, err))
@@ -97,9 +98,9 @@ func (t *triage) sort(key partitionKey, err error) {
 	}
 }
 
-// mayPass reports whether time alone can cure a failure of storage. Locating a
+// isTransient reports whether time alone can cure a failure of storage. Locating a
 // segment and deciding a transaction also fail while a leader is away.
-func mayPass(failure *consumer.StorageError) bool {
+func isTransient(failure *consumer.StorageError) bool {
 	switch failure.Reason {
 	case fallback.Unavailable, fallback.Throttled:
 		return true
@@ -110,11 +111,11 @@ func mayPass(failure *consumer.StorageError) bool {
 	return false
 }
 
-// passesInGroup reports whether rejoining, or time, can cure a group's error.
-func passesInGroup(err error) bool {
+// isTransientInGroup reports whether rejoining, or time, can cure a group's error.
+func isTransientInGroup(err error) bool {
 	return leader.Transient(err) || slices.ContainsFunc([]error{
 		kerr.RebalanceInProgress, kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.FencedMemberEpoch, kerr.StaleMemberEpoch,
-	}, func(passing error) bool { return errors.Is(err, passing) })
+	}, func(transient error) bool { return errors.Is(err, transient) })
 }
 
 func (t *triage) fail(key partitionKey, err error) {
@@ -123,7 +124,7 @@ func (t *triage) fail(key partitionKey, err error) {
 	}
 	t.stopped[key], t.failures = true, append(t.failures, err)
 	if !t.noBroker || key.partition < 0 {
-		t.givesUp = true
+		t.mustStop = true
 		return
 	}
 	t.client.PauseFetchPartitions(map[string][]int32{key.topic: {key.partition}})
@@ -139,9 +140,9 @@ func (t *triage) noteStall(key partitionKey, s stall) {
 	t.stalls[key] = s
 }
 
-// watch fails the partitions that have stalled for too long, and gives up once only
+// checkStalls fails the partitions that have stalled for too long, and gives up once only
 // failed ones are left. silent has those whose leader does not answer.
-func (t *triage) watch(stats consumer.Stats, silent map[partitionKey]error) {
+func (t *triage) checkStalls(stats consumer.Stats, silent map[partitionKey]error) {
 	at, working := map[partitionKey]int64{wholeCluster: -1}, false
 	if len(stats.Partitions) > 0 {
 		at[wholeCluster] = 0 // the partitions have been listed
@@ -162,16 +163,16 @@ func (t *triage) watch(stats consumer.Stats, silent map[partitionKey]error) {
 		}
 	}
 	for key, s := range t.stalls {
-		if t.stallTimeout > 0 && time.Since(s.since) >= t.stallTimeout && !t.givesUp {
+		if t.stallTimeout > 0 && time.Since(s.since) >= t.stallTimeout && !t.mustStop {
 			t.stalled = true
 			t.fail(key, fmt.Errorf("no progress for %v (--stall-timeout): %w", t.stallTimeout, s.err))
 		}
 	}
-	t.givesUp = t.givesUp || len(t.failures) > 0 && !working
+	t.mustStop = t.mustStop || len(t.failures) > 0 && !working
 }
 
-// excuse keeps time spent on standard output from counting as a stall.
-func (t *triage) excuse(wait time.Duration) {
+// extendStalls keeps time spent writing to standard output from counting as a stall.
+func (t *triage) extendStalls(wait time.Duration) {
 	for key, s := range t.stalls {
 		s.since = s.since.Add(wait)
 		t.stalls[key] = s

@@ -93,16 +93,16 @@ func parseMemory(text string) (int64, error) {
 
 func parseRate(text string) (int64, error) {
 	n, err := units.Rate(text)
-	return n, cmp.Or(err, refuseCrawl(n))
+	return n, cmp.Or(err, refuseTinyRate(n))
 }
 
 func parseFallback(text string) (policy fallback.Policy, err error) {
 	err = policy.UnmarshalText([]byte(text))
-	return policy, cmp.Or(err, refuseCrawl(policy.Rate()))
+	return policy, cmp.Or(err, refuseTinyRate(policy.Rate()))
 }
 
-// refuseCrawl catches a rate whose unit was left out.
-func refuseCrawl(rate int64) error {
+// refuseTinyRate catches a rate whose unit was left out.
+func refuseTinyRate(rate int64) error {
 	if rate > 0 && rate < 1000 {
 		return fmt.Errorf("that is %d bytes a second; add a unit, as in %[1]dMiB/s", rate)
 	}

@@ -12,45 +12,45 @@ import (
 )
 
 const (
-	// A run that has not moved for so long says what it is waiting for. One with no
-	// end is expected to wait, so it is slower to speak.
+	// A run prints what it is waiting for after this long without progress. A run with
+	// no end is expected to be idle at times, so its delay is longer.
 	boundedQuiet   = 2 * time.Second
 	unboundedQuiet = 30 * time.Second
 )
 
-// waits works out what a run that is not moving is waiting for.
-type waits struct {
+// A waitReporter prints what the run is waiting for when it makes no progress.
+type waitReporter struct {
 	log                      *console
 	bounded, group, noBroker bool
 	committed                bool
 	checkPeriod              time.Duration
 
-	began time.Time
-	heard atomic.Int64 // the run's age when a broker last answered
+	began      time.Time
+	lastAnswer atomic.Int64 // the run's age when a broker last answered
 
 	lookedAt, movedAt, saidAt time.Time
 	offsets                   int64                      // passed so far
-	assignedAt                map[partitionKey]time.Time // of those that have never been checked
+	assignedAt                map[partitionKey]time.Time // when each partition was first seen, until its leader has answered
 	said                      string
 }
 
-func newWaits(c *consumeFlags, j job, log *console) *waits {
+func newWaitReporter(c *consumeFlags, j job, log *console) *waitReporter {
 	now := time.Now()
-	return &waits{
+	return &waitReporter{
 		log: log, bounded: j.bounded, group: c.group != "", noBroker: c.noBroker, checkPeriod: c.checkPeriod,
 		committed: c.isolation == "read_committed", began: now, movedAt: now,
 	}
 }
 
 // OnBrokerRead is a kgo hook.
-func (w *waits) OnBrokerRead(_ kgo.BrokerMetadata, _ int16, _ int, _, _ time.Duration, err error) {
+func (w *waitReporter) OnBrokerRead(_ kgo.BrokerMetadata, _ int16, _ int, _, _ time.Duration, err error) {
 	if err == nil {
-		w.heard.Store(int64(time.Since(w.began)))
+		w.lastAnswer.Store(int64(time.Since(w.began)))
 	}
 }
 
 // due reports whether it is time to look at the run again.
-func (w *waits) due() bool {
+func (w *waitReporter) due() bool {
 	if time.Since(w.lookedAt) < stepPeriod/2 {
 		return false
 	}
@@ -60,12 +60,13 @@ func (w *waits) due() bool {
 
 var errNoBrokerAnswers = errors.New("no broker answers")
 
-// wholeCluster stands for every partition, in a group member that has none to read.
+// wholeCluster is the key for a stall that concerns no one partition: no broker answers
+// a group member, or the topic's partitions cannot be listed.
 var wholeCluster = partitionKey{partition: -1}
 
-// silentBrokers returns, for each partition of a bounded run that needs a leader
-// which has stopped answering, a description of that.
-func (w *waits) silentBrokers(stats consumer.Stats) map[partitionKey]error {
+// unresponsiveLeaders returns an error for each unfinished partition of a bounded run
+// whose leader is overdue with its periodic check.
+func (w *waitReporter) unresponsiveLeaders(stats consumer.Stats) map[partitionKey]error {
 	if w.noBroker || !w.bounded {
 		return nil
 	}
@@ -83,7 +84,7 @@ func (w *waits) silentBrokers(stats consumer.Stats) map[partitionKey]error {
 		}
 	}
 	w.assignedAt = assignedAt
-	if w.group && time.Since(w.began)-time.Duration(w.heard.Load()) > w.checkPeriod+brokerPatience {
+	if w.group && time.Since(w.began)-time.Duration(w.lastAnswer.Load()) > w.checkPeriod+brokerPatience {
 		silent[wholeCluster] = errNoBrokerAnswers
 	}
 	return silent
@@ -92,7 +93,7 @@ func (w *waits) silentBrokers(stats consumer.Stats) map[partitionKey]error {
 func unfinished(p consumer.PartitionStats) bool { return p.Position < 0 || p.Position < p.End }
 
 // report says what the run is waiting for, when that changes and now and then after.
-func (w *waits) report(stats consumer.Stats) {
+func (w *waitReporter) report(stats consumer.Stats) {
 	now, quiet := time.Now(), unboundedQuiet
 	if w.bounded {
 		quiet = boundedQuiet
@@ -111,8 +112,8 @@ func (w *waits) report(stats consumer.Stats) {
 
 // describe names the first thing that the run is waiting for. It returns nothing for
 // a failure of storage, which has warnings of its own.
-func (w *waits) describe(stats consumer.Stats) string {
-	silent, idle := w.silentBrokers(stats), true
+func (w *waitReporter) describe(stats consumer.Stats) string {
+	silent, idle := w.unresponsiveLeaders(stats), true
 	for _, p := range stats.Partitions {
 		name := fmt.Sprintf("%s-%d", p.Topic, p.Partition)
 		idle = idle && !unfinished(p)

@@ -37,7 +37,8 @@ type Receiver interface {
 	Report(ctx context.Context, err error)
 }
 
-// An Attachment is one stretch of reading one partition from a broker.
+// An Attachment is a request to fetch one range of offsets of one partition. It lasts
+// until the range is delivered, the broker returns an error, or it is detached.
 type Attachment struct {
 	fetcher  *Fetcher
 	receiver Receiver
@@ -74,7 +75,7 @@ func (f *Fetcher) Attach(ctx context.Context, log tier.Log, from kgo.EpochOffset
 		return a
 	}
 	f.want.attached[a.key] = a
-	f.handedOver()
+	f.changedLazily()
 	if !f.started {
 		f.started = true
 		f.wg.Go(f.run)
@@ -92,7 +93,7 @@ func (a *Attachment) Detach() {
 		return
 	}
 	if delete(f.want.attached, a.key); a.next.Load() >= a.until {
-		f.handedOver()
+		f.changedLazily()
 	} else {
 		f.changed()
 	}
@@ -141,12 +142,13 @@ func (a *Attachment) deliver(fetched pipeline.Fetched) {
 	if f := a.fetcher; fetched.Next > 0 && !a.detached() {
 		f.hooks.fireBatchRead(a.key, fetched.Batches)
 		records := a.watermarks
-		// The epoch is not the view's: the broker may be on a branch that the view has not seen.
+		// The epoch comes from the batch, not from the view, which may predate an
+		// election.
 		records.Records, records.Next = fetched.Records, kgo.EpochOffset{Epoch: fetched.Epoch, Offset: fetched.Next}
 		more := a.receiver.Receive(a.ctx, records)
 		a.next.Store(fetched.Next)
 		f.mu.Lock()
-		f.heard[a.log.View().Leader] = time.Now()
+		f.lastRecords[a.log.View().Leader] = time.Now()
 		f.mu.Unlock()
 		if !more || fetched.Next >= a.until {
 			a.end(nil)

@@ -10,7 +10,7 @@ import (
 	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
-// roundShare is the fraction of the budget that is decoded at a time.
+// One round decodes about 1/roundShare of the memory budget.
 const roundShare = 32
 
 // A backlog holds what has been fetched and not yet delivered. Replies

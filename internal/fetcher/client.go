@@ -18,7 +18,7 @@ import (
 
 // reconcile makes the client fetch what is wanted. Each removal costs the other
 // partitions their buffered fetches, so all the changes are made together.
-func (f *Fetcher) reconcile(want wish) {
+func (f *Fetcher) reconcile(want clientState) {
 	f.client.UpdateFetchMaxBytes(f.limits(want))
 	if seeds := want.settings.Seeds; !slices.Equal(f.applied.settings.Seeds, seeds) {
 		_ = f.client.UpdateSeedBrokers(seeds...) // the user's client has accepted them
@@ -42,7 +42,7 @@ func (f *Fetcher) reconcile(want wish) {
 			continue
 		}
 		if id, seen := f.topicIDs[key.Topic]; seen && id != a.topicID {
-			f.client.PurgeTopicsFromClient(key.Topic) // kgo keeps to the first topic of a name
+			f.client.PurgeTopicsFromClient(key.Topic) // kgo would otherwise keep using the deleted topic's ID
 		}
 		f.topicIDs[key.Topic] = a.topicID
 		if add[key.Topic] == nil {
@@ -61,7 +61,8 @@ func (f *Fetcher) reconcile(want wish) {
 // distribute hands a poll's results to the attachments that they were fetched for.
 func (f *Fetcher) distribute(fetches kgo.Fetches) {
 	attached := f.applied.attached
-	// After a truncation kgo fetches on, and puts its error behind those records.
+	// After a truncation kgo goes on fetching, and returns ErrDataLoss after the new
+	// records. End the attachment first, so that those records are not delivered.
 	fetches.EachError(func(topic string, partition int32, err error) {
 		_, diverged := errors.AsType[*kgo.ErrDataLoss](err)
 		if a := attached[leader.Key{Topic: topic, Partition: partition}]; a != nil && diverged {
@@ -85,7 +86,8 @@ func (f *Fetcher) distribute(fetches kgo.Fetches) {
 	}
 }
 
-// broadcast gives an error that names no partition to all that it concerns.
+// broadcast gives an error that names no partition to every attachment of its topic, or
+// to all if it names no topic either.
 func (f *Fetcher) broadcast(topic string, part kgo.FetchPartition) {
 	if part.Err == nil || part.Partition >= 0 || errors.Is(part.Err, context.Canceled) {
 		return
@@ -97,8 +99,8 @@ func (f *Fetcher) broadcast(topic string, part kgo.FetchPartition) {
 	}
 }
 
-// payForFetches puts off the next poll until the bytes received fit the rate.
-func (f *Fetcher) payForFetches() {
+// throttle delays the next poll until the bytes received are within the fallback rate.
+func (f *Fetcher) throttle() {
 	now, wait := time.Now(), time.Duration(0)
 	for bytes := f.fetched.Swap(0); bytes > 0 && f.limiter != nil; bytes -= int64(f.limiter.Burst()) {
 		wait = f.limiter.ReserveN(now, int(min(bytes, int64(f.limiter.Burst())))).DelayFrom(now)
@@ -108,13 +110,13 @@ func (f *Fetcher) payForFetches() {
 	f.notBefore = now.Add(wait)
 }
 
-// followRate takes up a change in the tier's fallback rate, and reports whether there was one.
-func (f *Fetcher) followRate() bool {
+// updateRate takes up a change in the tier's fallback rate, and reports whether there was one.
+func (f *Fetcher) updateRate() bool {
 	if !f.cfg.Fallback || f.rate == f.cfg.Tier.FallbackRate() {
 		return false
 	}
 	if f.rate, f.limiter = f.cfg.Tier.FallbackRate(), nil; f.rate > 0 {
-		// The burst keeps the time spent fetching from being paid for twice.
+		// The burst lets the time that a fetch took count towards the delay after it.
 		f.limiter = rate.NewLimiter(rate.Limit(f.rate), int(min(max(f.rate/4, 1), math.MaxInt32)))
 	}
 	return true

@@ -22,9 +22,9 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// longestTailWait caps kgo.FetchMaxWait for untiered data: a partition that leaves
+// maxUntieredWait caps kgo.FetchMaxWait for untiered data: a partition that leaves
 // storage must wait out the long poll that its broker is in.
-const longestTailWait = 500 * time.Millisecond
+const maxUntieredWait = 500 * time.Millisecond
 
 // Config is what a Fetcher works from.
 type Config struct {
@@ -38,10 +38,12 @@ type Config struct {
 	Caller Caller
 }
 
-// A Caller is where a Fetcher's records wait for a poll. It is called with no lock held.
+// A Caller owns the queues in which a Fetcher's records wait for a poll. Its methods are
+// called with no lock held.
 type Caller interface {
-	// Queued reports whether a poll could take some of the Fetcher's records now, and
-	// returns the partitions that have some which it could not.
+	// Queued reports whether a poll could take some of the Fetcher's records now. stuck
+	// has the partitions whose queued records a poll cannot take, as when they are
+	// paused.
 	Queued() (pollable bool, stuck map[leader.Key]bool)
 
 	// Fail is given an error that stops the Fetcher.
@@ -55,33 +57,34 @@ type Fetcher struct {
 	cfg     Config
 	ctx     context.Context
 	wg      sync.WaitGroup
-	fetched atomic.Int64
+	fetched atomic.Int64 // bytes of Fetch responses since throttle last ran
 	nudged  chan struct{}
 	hooks   forwarder
 
-	mu        sync.Mutex // guards the fields below
-	want      wish
-	started   bool
-	dirty     bool                // the client does not reflect want
-	stale     bool                // the same, in a way that can wait for the next tick
-	interrupt context.CancelFunc  // ends the current poll
-	heard     map[int32]time.Time // when each leader last gave records
-	notBefore time.Time           // when the rate allows the next poll
-	busy      bool                // it has records to decode or to deliver
-	withheld  bool                // it has batches for a partition that cannot take them yet
+	mu          sync.Mutex // guards the fields below
+	want        clientState
+	started     bool
+	dirty       bool                // want has changed, and must be applied now
+	stale       bool                // want has changed, and can wait for the next Tick
+	interrupt   context.CancelFunc  // ends the current poll
+	lastRecords map[int32]time.Time // when each leader last gave records
+	notBefore   time.Time           // when the rate allows the next poll
+	busy        bool                // it has records to decode or to deliver
+	withheld    bool                // it has batches for a partition that cannot take them yet
 
 	// These belong to the Fetcher's goroutine.
 	client   *kgo.Client
 	backlog  backlog
-	applied  wish
+	applied  clientState
 	rate     int64 // 0 for no limit
 	limiter  *rate.Limiter
 	paused   map[leader.Key]bool
 	topicIDs map[string]remotereader.UUID
 }
 
-// A wish is what the client should be doing.
-type wish struct {
+// A clientState is what the private client fetches, and how. Fetcher.want is the desired
+// state, and Fetcher.applied is the one that the client was last given.
+type clientState struct {
 	attached map[leader.Key]*Attachment
 	isPaused func(leader.Key) bool
 	settings franz.FetchSettings
@@ -91,8 +94,8 @@ type wish struct {
 func New(ctx context.Context, cfg Config) *Fetcher {
 	f := &Fetcher{
 		cfg: cfg, ctx: ctx, nudged: make(chan struct{}, 1), interrupt: func() {},
-		want:  wish{make(map[leader.Key]*Attachment), func(leader.Key) bool { return false }, cfg.Settings.Fetch},
-		heard: make(map[int32]time.Time), paused: make(map[leader.Key]bool), topicIDs: make(map[string]remotereader.UUID),
+		want:        clientState{make(map[leader.Key]*Attachment), func(leader.Key) bool { return false }, cfg.Settings.Fetch},
+		lastRecords: make(map[int32]time.Time), paused: make(map[leader.Key]bool), topicIDs: make(map[string]remotereader.UUID),
 		backlog: backlog{tier: cfg.Tier, roundSize: cfg.Memory / roundShare},
 	}
 	f.hooks = forwarder{&cfg.Settings.Hooks, &f.fetched, new(sync.Map)}
@@ -102,7 +105,8 @@ func New(ctx context.Context, cfg Config) *Fetcher {
 // Wait returns once the Fetcher has stopped. No partition may be attached meanwhile.
 func (f *Fetcher) Wait() { f.wg.Wait() }
 
-// SetPaused replaces the test for a paused partition, which must not change its answers.
+// SetPaused sets the function that says which partitions are paused. Its answers must
+// never change: to change them, call SetPaused again.
 func (f *Fetcher) SetPaused(isPaused func(leader.Key) bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -121,7 +125,8 @@ func (f *Fetcher) Reconfigure(settings franz.FetchSettings) {
 // Drained says that polls have taken all of the Fetcher's records for some partition.
 func (f *Fetcher) Drained() { await.Nudge(f.nudged) }
 
-// Tick must be called a few times a second, for the changes that nothing announces.
+// Tick must be called a few times a second. It applies the changes that were put off,
+// and makes the Fetcher ask [Caller.Queued] again, whose answer can change unannounced.
 func (f *Fetcher) Tick() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -134,17 +139,18 @@ func (f *Fetcher) Tick() {
 	await.Nudge(f.nudged) // a poll may no longer be able to take the records that it waits on
 }
 
-// changed has the goroutine look at f.want again. The caller holds f.mu.
+// changed wakes the goroutine to apply f.want. The caller holds f.mu.
 func (f *Fetcher) changed() {
 	f.dirty = true
 	f.interrupt()
 	await.Nudge(f.nudged)
 }
 
-// handedOver is changed, for a partition that has left storage or reached its end. Each
-// change makes kgo drop its fetches and load metadata, so these are gathered while
-// other partitions are reading storage. The caller holds f.mu.
-func (f *Fetcher) handedOver() {
+// changedLazily is called instead of changed when a partition is attached or reaches its
+// end. Each change makes kgo drop its fetches and load metadata. So while other
+// partitions are reading storage, and may soon follow, these changes wait for the next
+// Tick and are applied together. The caller holds f.mu.
+func (f *Fetcher) changedLazily() {
 	if !f.cfg.Fallback && f.cfg.Tier.Reading() {
 		f.stale = true
 	} else {
@@ -152,14 +158,15 @@ func (f *Fetcher) handedOver() {
 	}
 }
 
-// HeldBack reports whether something other than a leader explains why a partition of
-// that leader has had no records since a time: the caller, the rate, or other partitions.
+// HeldBack reports whether the leader is not to blame if one of its partitions has had
+// no records since the given time. That is so if the Fetcher is waiting for a poll or
+// for the rate limit, is still decoding, or has had other records from that leader.
 func (f *Fetcher) HeldBack(leaderID int32, since time.Time) bool {
 	pollable, _ := f.cfg.Caller.Queued()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	// Up to Kafka 4.1, a fetch reads only one partition from the tier.
-	return pollable || f.busy || time.Now().Before(f.notBefore) || f.heard[leaderID].After(since)
+	return pollable || f.busy || time.Now().Before(f.notBefore) || f.lastRecords[leaderID].After(since)
 }
 
 func (f *Fetcher) run() {
@@ -170,7 +177,7 @@ func (f *Fetcher) run() {
 	maxBytes, maxPartBytes := f.limits(f.applied)
 	maxWait := s.MaxWait // up to Kafka 3.7, also the deadline of a remote read
 	if !f.cfg.Fallback {
-		maxWait = min(maxWait, longestTailWait)
+		maxWait = min(maxWait, maxUntieredWait)
 	}
 	client, err := kgo.NewClient(append(slices.Concat(s.Opts, rawfetch.Options(s.Dial, s.MaxReadBytes)),
 		kgo.SeedBrokers(s.Seeds...), kgo.WithHooks(f.hooks), kgo.DisableClientMetrics(),
@@ -189,9 +196,9 @@ func (f *Fetcher) run() {
 	}
 }
 
-// limits keeps one fetch from every leader within a sixteenth of the budget, and
-// within a quarter of a second at the rate.
-func (f *Fetcher) limits(w wish) (maxBytes, maxPartBytes int32) {
+// limits returns the fetch sizes. One fetch from every leader must together fit in a
+// sixteenth of the memory budget, and in a quarter of a second at the fallback rate.
+func (f *Fetcher) limits(w clientState) (maxBytes, maxPartBytes int32) {
 	leaders := make(map[int32]bool)
 	for _, a := range w.attached {
 		leaders[a.log.View().Leader] = true
@@ -211,7 +218,7 @@ func (f *Fetcher) step() {
 	ctx, cancel := context.WithCancel(f.ctx)
 	defer cancel()
 	pollable, stuck := f.cfg.Caller.Queued()
-	rateChanged := f.followRate()
+	rateChanged := f.updateRate()
 
 	f.mu.Lock()
 	if f.dirty || rateChanged {
@@ -242,6 +249,6 @@ func (f *Fetcher) step() {
 		await.Sleep(ctx, wait)
 	default:
 		f.distribute(f.client.PollFetches(ctx))
-		f.payForFetches()
+		f.throttle()
 	}
 }

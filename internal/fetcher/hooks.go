@@ -14,8 +14,9 @@ import (
 	"github.com/ktier/ktier/internal/tier/leader"
 )
 
-// A forwarder passes a private client's connection events to the user's hooks.
-// The hooks themselves never meet that client: kprom, for one, allows only one.
+// A forwarder passes a private client's connection events to the user's hooks. Those
+// hooks are not registered on the private client, because some, such as kprom's, can
+// serve only one client.
 type forwarder struct {
 	*franz.Hooks
 	fetched  *atomic.Int64 // bytes of Fetch responses
@@ -61,8 +62,9 @@ func (f forwarder) OnBrokerThrottle(meta kgo.BrokerMetadata, interval time.Durat
 	}
 }
 
-// OnFetchBatchRead is called for an envelope. The user's hooks hear of the
-// batches inside it once they are decoded.
+// OnFetchBatchRead is called for an envelope (see package rawfetch), and only records
+// which broker sent it. fireBatchRead calls the user's hooks for the batches inside,
+// once they are decoded.
 func (f forwarder) OnFetchBatchRead(meta kgo.BrokerMetadata, topic string, partition int32, _ kgo.FetchBatchMetrics) {
 	if len(f.BatchRead) > 0 {
 		f.servedBy.Store(leader.Key{Topic: topic, Partition: partition}, meta)

@@ -1,9 +1,9 @@
-// Package franz holds all that ktier needs from franz-go beyond what franz-go promises.
-// Each reliance is pinned by a test whose name starts with TestKgo, so run those first
-// when you change franz-go's version.
+// Package franz holds the code that depends on undocumented behaviour of franz-go. Each
+// such behaviour has a test in internal/testing/dropin whose name starts with TestKgo,
+// so run those first when you change franz-go's version.
 //
 //   - [ReadSettings] learns the user's options, which have no getters until a client exists.
-//   - [Describe] takes a kgo.Offset apart.
+//   - [Describe] reads the private fields of a kgo.Offset.
 //   - [SeekCounter] notices SetOffsets by the line that it logs.
 //   - [WithPreCommit] adds to a function that franz-go keeps under a private context key.
 //   - Package rawfetch makes a client hand over fetched batches without decoding them.

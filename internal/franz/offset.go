@@ -9,14 +9,15 @@ import (
 	"github.com/ktier/ktier/internal/tier"
 )
 
-// An Offset is a kgo.Offset taken apart.
+// An Offset is the contents of a kgo.Offset, whose own fields are private.
 type Offset struct {
 	tier.Place
 	Epoch   int32
 	NoReset bool
 
-	// AtCommitted and Rewind mark the two kinds that are no Place, since they depend on a
-	// consumer's history. A rewind goes Back from the last record that was consumed.
+	// AtCommitted and Rewind mark the two kinds of offset that the log alone cannot
+	// resolve, since they depend on what was committed or consumed. A rewind goes back
+	// by Place.Back from the timestamp of the last record consumed.
 	AtCommitted, Rewind bool
 }
 

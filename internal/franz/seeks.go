@@ -7,10 +7,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// A SeekCounter is the embedded client's logger. The line that kgo logs for a
-// SetOffsets that moves a partition is the only notice that it gives of one, so
-// counting those lines spares polls from comparing every position. They are kept
-// from the user's logger, since mirroring causes one in each poll.
+// A SeekCounter is the logger of a consumer's embedded client. When SetOffsets moves a
+// partition, kgo gives no sign of it except a log line. Counting those lines lets a poll
+// detect a seek without comparing every position. They are not passed to the user's
+// logger, since the consumer itself calls SetOffsets in each poll.
 type SeekCounter struct {
 	User  kgo.Logger // may be nil
 	count atomic.Int64
@@ -19,7 +19,7 @@ type SeekCounter struct {
 // Count returns how many such lines have been logged.
 func (l *SeekCounter) Count() int64 { return l.count.Load() }
 
-// Level is at least that of the line.
+// Level is at least Info, the level at which kgo logs the line.
 func (l *SeekCounter) Level() kgo.LogLevel {
 	if l.User == nil {
 		return kgo.LogLevelInfo

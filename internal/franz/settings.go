@@ -31,7 +31,7 @@ type Settings struct {
 	KeepControl   bool
 	KeepRetryable bool
 	SkipCRC       bool
-	Decompressor  kgo.Decompressor // our own codecs, unless the user has given others
+	Decompressor  kgo.Decompressor // logformat.Codecs, unless the user has given another
 
 	Group              string
 	Mode               CommitMode
@@ -220,5 +220,6 @@ func copyOptions(r *optionReader) (opts []kgo.Opt) {
 	return opts
 }
 
-// A borrowedMechanism hides a mechanism's Close, which the embedded client calls.
+// A borrowedMechanism hides a SASL mechanism's Close method from a private client. The
+// embedded client shares the mechanism, and closes it.
 type borrowedMechanism struct{ sasl.Mechanism }

@@ -18,8 +18,8 @@ import (
 
 // A Report is what [Check] found.
 type Report struct {
-	// Problems are why the run would lean on the brokers, or stop. There is one
-	// for each fix, and none if all is well.
+	// Problems are why the run would fall back to the brokers, or stop. There is one for
+	// each fix, and none if all is well.
 	Problems []Problem `json:"problems"`
 
 	Partitions []PartitionReport `json:"partitions"`
@@ -64,7 +64,7 @@ type Hole struct {
 	Until int64 `json:"until"`
 }
 
-// A Problem is a fault, as first met, and its fix.
+// A Problem is a fault and its fix. Detail describes its first occurrence.
 type Problem struct {
 	// Kind is "acl", "credentials", "region", "key", "not-tiered", "hole",
 	// "other-topic", "empty", or one of the reasons of package fallback.
@@ -118,7 +118,7 @@ func Check(ctx context.Context, t *tier.Tier, committed bool, parts []Part) (Rep
 	}
 	var wg sync.WaitGroup
 	for _, s := range f.checks {
-		wg.Go(func() { s.note(s.run(ctx)) })
+		wg.Go(func() { s.addError(s.run(ctx)) })
 	}
 	configs := f.describeTopics(ctx)
 	wg.Wait()
@@ -140,7 +140,7 @@ type preflight struct {
 	reader remotereader.RemoteStorageReader
 	checks []*partitionCheck
 
-	scout      sync.Once // sets byMetadata
+	locateOnce sync.Once // sets byMetadata
 	byMetadata bool
 
 	requests    *semaphore.Weighted
@@ -148,20 +148,20 @@ type preflight struct {
 	tailSamples atomic.Int64
 }
 
-// share divides a total among the partitions.
-func (f *preflight) share(total, least, most int) int {
+// perPartition returns one partition's share of a limit, kept between least and most.
+func (f *preflight) perPartition(total, least, most int) int {
 	return min(max(total/len(f.checks), least), most)
 }
 
 func (f *preflight) conclude(report *Report, configs map[string]topicConfig, speed speed) error {
-	var bytes, offsets, perOffset, weighed float64
+	var bytes, offsets, perOffset, measured float64
 	for _, s := range f.checks {
 		if s.failure != nil {
 			return fmt.Errorf("checking %s-%d: %w", s.Topic, s.Partition, s.failure)
 		}
 		bytes, offsets = bytes+float64(s.StorageBytes), offsets+float64(s.Until-s.From)
-		if s.bytesEach > 0 {
-			perOffset, weighed = perOffset+s.bytesEach, weighed+1
+		if s.bytesPerOffset > 0 {
+			perOffset, measured = perOffset+s.bytesPerOffset, measured+1
 		}
 	}
 	if speed.bytesPerSecond > 0 {
@@ -170,12 +170,12 @@ func (f *preflight) conclude(report *Report, configs map[string]topicConfig, spe
 	}
 	now := time.Now()
 	for _, s := range f.checks {
-		if s.bytesEach == 0 && weighed > 0 {
-			s.bytesEach = perOffset / weighed
+		if s.bytesPerOffset == 0 && measured > 0 {
+			s.bytesPerOffset = perOffset / measured
 		}
-		s.BrokerBytes = int64(float64(s.Until-s.TierEnd) * s.bytesEach)
+		s.BrokerBytes = int64(float64(s.Until-s.TierEnd) * s.bytesPerOffset)
 		if config, ok := configs[s.Topic]; ok && speed.bytesPerSecond > 0 && s.log.View() != nil {
-			s.Retention = config.verdict(s.marks, s.bytesAfter(), now, func(read float64) float64 {
+			s.Retention = config.retentionOutcome(s.runs, s.bytesAfter(), now, func(read float64) float64 {
 				return min(read*float64(len(f.checks)), bytes) / speed.bytesPerSecond // partitions share the speed
 			})
 		}

@@ -66,8 +66,8 @@ func diagnose(err error) (Problem, bool) {
 	return p, true
 }
 
-// refineFixes names a missing bucket, or the right prefix or layout, where a wrong
-// one may be the cause and the reader is one of ours.
+// refineFixes makes the fix more specific for problems that a wrong bucket, prefix or
+// layout could cause. It works only for ktier's own layouts.
 func refineFixes(ctx context.Context, reader remotereader.RemoteStorageReader, topic string, problems []Problem) {
 	given, ours := layout.SiteOf(reader)
 	if !ours || !slices.ContainsFunc(problems, mayBeMisplaced) {
@@ -84,8 +84,8 @@ func refineFixes(ctx context.Context, reader remotereader.RemoteStorageReader, t
 	}
 }
 
-// lacksBucket asks a listing, since GCS answers a read alike for a missing object
-// and a missing bucket.
+// lacksBucket reports whether the bucket does not exist. It uses a listing, since GCS
+// gives a read the same error for a missing object and a missing bucket.
 func lacksBucket(ctx context.Context, given layout.Site) bool {
 	bucket := remotereader.NewBucket(given.Store, remotereader.RetryPolicy{Attempts: 1})
 	for _, err := range bucket.List(ctx, remotereader.ListQuery{Prefix: given.Prefix + "ktier-bucket-probe", Folders: true}) {

@@ -15,14 +15,14 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// What one Check may spend, over all partitions.
+// Limits on the work of one Check, over all partitions.
 const (
-	describedSegments = 1024     // found by listing, before it starts to skip
-	listedSegments    = 30_000   // compared with what the metadata topic names
-	probedSegments    = 512      // opened
-	probedBytes       = 64 << 20 // a compressed or encrypted log is read a chunk at a time
-	probesAtOnce      = 64
-	tailSamples       = 8
+	maxDescribed   = 1024     // listed segments that are described one by one, before it starts to sample
+	maxListed      = 30_000   // listed segments that are compared with the metadata topic
+	maxProbed      = 512      // segments that are opened, to test keys and permissions
+	maxProbedBytes = 64 << 20 // read from those: one byte of a compressed or encrypted log costs a chunk
+	probesAtOnce   = 64
+	maxTailSamples = 8
 )
 
 // A partitionCheck is the part of a preflight that concerns one partition.
@@ -32,27 +32,28 @@ type partitionCheck struct {
 	log  tier.Log
 	part Part
 
-	marks     []mark
-	bytesEach float64 // for each offset; 0 if it is not known
-	problems  []Problem
+	runs           []segmentRun
+	bytesPerOffset float64 // 0 if it is not known
+	problems       []Problem
 
 	holeSearches    int
 	unexplainedHole bool  // the bucket has nothing at all for some offsets
-	failure         error // what kept it from looking
+	failure         error // an error with no known fix, which fails the whole Check
 }
 
-// A mark is a segment, standing for the offsets [from, until). Those go past its
-// end if the segments after it were skipped.
-type mark struct {
+// A segmentRun is the offsets [from, until), and the segment in which they start. When
+// Check samples segments, a run also covers the skipped ones that follow, and their size
+// is estimated from this one.
+type segmentRun struct {
 	segment     remotereader.Segment
 	from, until int64
 }
 
-func (m mark) bytes() float64 {
+func (m segmentRun) bytes() float64 {
 	return float64(m.segment.Size) * float64(m.until-m.from) / float64(m.segment.EndOffset-m.segment.StartOffset+1)
 }
 
-func (s *partitionCheck) note(err error) {
+func (s *partitionCheck) addError(err error) {
 	if problem, ok := diagnose(err); ok {
 		s.add(problem)
 	} else if err != nil {
@@ -75,7 +76,7 @@ func (s *partitionCheck) run(ctx context.Context) error {
 		return err
 	}
 	s.From, s.TierEnd, s.Until = from, from, max(from, until)
-	if err := s.walkInTurn(ctx); err != nil {
+	if err := s.walkLimited(ctx); err != nil {
 		return tier.NewStorageError(s.part.Key, s.TierEnd, err)
 	}
 	if s.Until == locate.OpenEnd && len(s.Holes) > 0 { // the last hole is reported as far as it is known
@@ -84,30 +85,31 @@ func (s *partitionCheck) run(ctx context.Context) error {
 		s.TierEnd, s.Until = last.Until, last.Until
 	}
 	if len(s.Holes) > 0 && s.unexplainedHole {
-		s.add(holeProblem(s.PartitionReport, len(s.marks) == 0))
+		s.add(holeProblem(s.PartitionReport, len(s.runs) == 0))
 	}
 	s.findMissing(ctx)
-	s.probeAlong(ctx)
+	s.probeSegments(ctx)
 
 	var bytes, offsets float64
-	for _, m := range s.marks {
+	for _, m := range s.runs {
 		bytes, offsets = bytes+m.bytes(), offsets+float64(m.until-m.from)
 	}
 	if s.StorageBytes = int64(math.Round(bytes)); offsets > 0 {
-		s.bytesEach = bytes / offsets
-	} else if s.TierEnd < s.Until && s.tailSamples.Add(1) <= tailSamples {
-		s.bytesEach, err = sampleTail(ctx, s.log, s.TierEnd)
+		s.bytesPerOffset = bytes / offsets
+	} else if s.TierEnd < s.Until && s.tailSamples.Add(1) <= maxTailSamples {
+		s.bytesPerOffset, err = sampleTail(ctx, s.log, s.TierEnd)
 	}
 	return err
 }
 
-// walkInTurn keeps many partitions from listing the bucket at once. With the
-// metadata topic they go together, to share one reading of it.
-func (s *partitionCheck) walkInTurn(ctx context.Context) error {
+// walkLimited calls walk, and limits how many partitions list the bucket at once. There
+// is no limit if segments come from the metadata topic, since concurrent walks share one
+// read of it.
+func (s *partitionCheck) walkLimited(ctx context.Context) error {
 	if s.From == s.Until {
 		return nil
 	}
-	s.scout.Do(func() {
+	s.locateOnce.Do(func() {
 		loc, _ := s.log.Locate(ctx, s.From) // the walk meets any error again
 		s.byMetadata = loc.Origin.Locator == locate.ByMetadata
 	})
@@ -120,10 +122,11 @@ func (s *partitionCheck) walkInTurn(ctx context.Context) error {
 	return s.walk(ctx)
 }
 
-// walk moves TierEnd to the end of the tier. Where each segment costs a request,
-// it takes the first few one by one, and the rest in strides.
+// walk goes through the segments, records runs and holes, and moves TierEnd to the end
+// of the tier. Segments that are found by listing cost a request each, so after the
+// first few it only samples them.
 func (s *partitionCheck) walk(ctx context.Context) error {
-	steps, stride := s.share(describedSegments, 2, 128), int64(0)
+	steps, stride := s.perPartition(maxDescribed, 2, 128), int64(0)
 	for walk := s.log.Walk(s.TierEnd, s.Until); ; s.TierEnd = walk.Until {
 		switch stepped := walk.Next(ctx); {
 		case walk.Gap != nil:
@@ -144,7 +147,7 @@ func (s *partitionCheck) walk(ctx context.Context) error {
 		default:
 			return walk.Err
 		}
-		if s.Locator = walk.Location.Origin.Locator; s.Locator == locate.ByListing && len(s.marks) >= steps {
+		if s.Locator = walk.Location.Origin.Locator; s.Locator == locate.ByListing && len(s.runs) >= steps {
 			if stride == 0 {
 				stride = (s.Until - walk.From) / int64(min(steps, 16))
 			}
@@ -153,7 +156,7 @@ func (s *partitionCheck) walk(ctx context.Context) error {
 				walk.Until, s.Estimated = next, true
 			}
 		}
-		s.marks = append(s.marks, mark{walk.Location.Segment, walk.From, walk.Until})
+		s.runs = append(s.runs, segmentRun{walk.Location.Segment, walk.From, walk.Until})
 	}
 }
 
@@ -211,8 +214,9 @@ func (s *partitionCheck) addHole(from, until int64) {
 	}
 }
 
-// findMissing makes holes of the segments that the metadata topic names and the
-// start of a listing lacks. A listing that fails proves nothing: the run needs none.
+// findMissing reports as holes the segments that are in the metadata topic but not in a
+// listing of the bucket. It lists only the start of a long partition. A failed listing
+// is ignored, since a consumer that has the metadata topic does not need to list.
 func (s *partitionCheck) findMissing(ctx context.Context) {
 	lister, ok := s.reader.(remotereader.SegmentLister)
 	if !ok || s.Locator != locate.ByMetadata || s.requests.Acquire(ctx, 1) != nil {
@@ -220,50 +224,50 @@ func (s *partitionCheck) findMissing(ctx context.Context) {
 	}
 	defer s.requests.Release(1)
 	listed, end := make(map[remotereader.UUID]bool), s.TierEnd
-	for segment, err := range lister.ListSegments(ctx, s.log.View().Partition, s.marks[0].segment.StartOffset) {
+	for segment, err := range lister.ListSegments(ctx, s.log.View().Partition, s.runs[0].segment.StartOffset) {
 		if err != nil {
 			return
 		}
-		if segment.StartOffset >= end || len(listed) == s.share(listedSegments, 100, 6000) {
+		if segment.StartOffset >= end || len(listed) == s.perPartition(maxListed, 100, 6000) {
 			end = segment.StartOffset
 			break
 		}
 		listed[segment.ID] = true
 	}
-	unlisted := func(m mark) bool { return m.segment.StartOffset < end && !listed[m.segment.ID] }
-	first := slices.IndexFunc(s.marks, unlisted)
+	unlisted := func(m segmentRun) bool { return m.segment.StartOffset < end && !listed[m.segment.ID] }
+	first := slices.IndexFunc(s.runs, unlisted)
 	if first < 0 {
 		return
 	}
-	// Its custom metadata may lead to another prefix.
-	problem, failed := s.probe(ctx, s.marks[first])
+	// Open it to be sure, since its custom metadata may put it under another prefix.
+	problem, failed := s.probe(ctx, s.runs[first])
 	if !failed || problem.Kind != string(fallback.Missing) {
 		return
 	}
 	s.add(problem)
 	holes := s.Holes
-	for _, m := range s.marks {
+	for _, m := range s.runs {
 		if unlisted(m) {
 			holes = append(holes, Hole{m.from, m.until})
 		}
 	}
 	slices.SortFunc(holes, func(a, b Hole) int { return cmp.Compare(a.From, b.From) })
-	s.Holes, s.marks = nil, slices.DeleteFunc(s.marks, unlisted)
+	s.Holes, s.runs = nil, slices.DeleteFunc(s.runs, unlisted)
 	for _, hole := range holes {
 		s.addHole(hole.From, hole.Until)
 	}
 }
 
-// probeAlong opens segments from the first to the last, since keys rotate and
-// old objects are archived.
-func (s *partitionCheck) probeAlong(ctx context.Context) {
-	n := min(s.share(probedSegments, 2, 64), len(s.marks))
+// probeSegments opens segments that are spread evenly from the first to the last, since
+// encryption keys rotate and old objects are archived.
+func (s *partitionCheck) probeSegments(ctx context.Context) {
+	n := min(s.perPartition(maxProbed, 2, 64), len(s.runs))
 	problems := make([]Problem, n)
 	var wg sync.WaitGroup
 	for i := 0; i < n && s.requests.Acquire(ctx, 1) == nil; i++ {
 		wg.Go(func() {
 			defer s.requests.Release(1)
-			problems[i], _ = s.probe(ctx, s.marks[i*(len(s.marks)-1)/max(n-1, 1)])
+			problems[i], _ = s.probe(ctx, s.runs[i*(len(s.runs)-1)/max(n-1, 1)])
 		})
 	}
 	wg.Wait()
@@ -274,10 +278,10 @@ func (s *partitionCheck) probeAlong(ctx context.Context) {
 	}
 }
 
-func (s *partitionCheck) probe(ctx context.Context, m mark) (p Problem, failed bool) {
+func (s *partitionCheck) probe(ctx context.Context, m segmentRun) (p Problem, failed bool) {
 	opened, err := s.reader.Open(ctx, m.segment)
 	missingKey, locked := errors.AsType[*remotereader.KeyError](err)
-	if err == nil && m.segment.Size > 0 && s.probedBytes.Add(max(opened.ChunkSize(), probedBytes/probedSegments)) <= probedBytes {
+	if err == nil && m.segment.Size > 0 && s.probedBytes.Add(max(opened.ChunkSize(), maxProbedBytes/maxProbed)) <= maxProbedBytes {
 		err = opened.ReadLog(ctx, make([]byte, 1), 0)
 	}
 	if err == nil {
@@ -291,5 +295,5 @@ func (s *partitionCheck) probe(ctx context.Context, m mark) (p Problem, failed b
 
 // bytesAfter estimates the size of the log from TierEnd to its end.
 func (s *partitionCheck) bytesAfter() float64 {
-	return float64(s.log.View().HighWatermark-s.TierEnd) * s.bytesEach
+	return float64(s.log.View().HighWatermark-s.TierEnd) * s.bytesPerOffset
 }

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// The sample ends with the first records after sampleTime, or at samplePatience.
+	// The sample ends with the first records after sampleTime, or at sampleTimeout.
 	sampleTime       = 2 * time.Second
-	samplePatience   = 10 * time.Second
+	sampleTimeout    = 10 * time.Second
 	samplePartitions = 32 // at a time
 )
 
@@ -25,10 +25,10 @@ type speed struct{ bytesPerSecond, requestsPerByte float64 }
 
 // measure reads the start of some healthy partitions, as the run would.
 func (f *preflight) measure(ctx context.Context) speed {
-	ctx, cancel := context.WithTimeout(ctx, samplePatience)
+	ctx, cancel := context.WithTimeout(ctx, sampleTimeout)
 	defer cancel()
 	healthy := slices.DeleteFunc(slices.Clone(f.checks), func(s *partitionCheck) bool {
-		return len(s.marks) == 0 || len(s.problems) > 0 || s.failure != nil
+		return len(s.runs) == 0 || len(s.problems) > 0 || s.failure != nil
 	})
 	before, began := f.tier.Stats(), time.Now()
 	var delivered atomic.Int64
@@ -65,14 +65,14 @@ func (s *partitionCheck) sample(ctx context.Context, count func(bytes float64)) 
 	for ctx.Err() == nil {
 		step, err := cursor.Next(ctx)
 		if chunk := step.Chunk; chunk != nil {
-			count(mark{chunk.Location.Segment, chunk.From, chunk.Next}.bytes())
+			count(segmentRun{chunk.Location.Segment, chunk.From, chunk.Next}.bytes())
 			chunk.Discard()
 			continue
 		}
 		if step.Undecided != nil {
-			s.note(step.Undecided)
+			s.addError(step.Undecided)
 		} else if ctx.Err() == nil && !errors.Is(err, io.EOF) && !errors.Is(err, tier.ErrLeftLog) {
-			s.note(err)
+			s.addError(err)
 		}
 		return
 	}

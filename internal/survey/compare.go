@@ -23,8 +23,8 @@ const (
 	// largestSample bounds the memory of one sample, apart from its first batch.
 	largestSample = 8 << 20
 
-	// markerFetch is the most that the pipeline gets from a broker when it looks
-	// for a transaction's fate: Kafka's default max.message.bytes.
+	// markerFetch is the most that the pipeline fetches from a broker to learn whether a
+	// transaction committed: Kafka's default max.message.bytes.
 	markerFetch = 1<<20 + 12
 )
 

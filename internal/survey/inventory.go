@@ -1,6 +1,11 @@
-// Package survey looks at a tier without consuming it. It checks and weighs a backfill,
-// lists a topic's segments, scans them for damage, and compares samples with what a
-// broker serves. It does all that through package tier, so it sees what a reader would.
+// Package survey inspects a topic's tiered data without consuming it. It checks a
+// backfill and divides it into shards, lists a topic's segments, scans them for damage,
+// and compares samples with what a broker serves. It does all that through package tier,
+// so it sees what a consumer would.
+//
+// A partition's lineage is its sequence of leader epochs. A dead branch is tiered data
+// that is not on the lineage, because an unclean election replaced it. A hole is offsets
+// that neither the bucket nor a broker has.
 package survey
 
 import (
@@ -26,7 +31,7 @@ type Topic struct {
 	Tier *tier.Tier
 
 	Name       string
-	ID         remotereader.UUID // with no broker, the incarnation that counts; zero for all
+	ID         remotereader.UUID // with no broker, chooses between topics that had this name; zero for all
 	Partitions []int32           // with no broker, nil for all
 }
 
@@ -105,7 +110,7 @@ func (t Topic) List(ctx context.Context) (Inventory, error) {
 	partitions := make(map[remotereader.Partition]*partitionSegments)
 	segmentsOf := func(p remotereader.Partition) *partitionSegments {
 		if partitions[p] == nil {
-			partitions[p] = &partitionSegments{partition: p, segments: make(map[name]*Segment)}
+			partitions[p] = &partitionSegments{partition: p, segments: make(map[segmentKey]*Segment)}
 		}
 		return partitions[p]
 	}
@@ -163,7 +168,7 @@ func (t Topic) addStates(ctx context.Context, partitions map[remotereader.Partit
 	return err
 }
 
-type name struct {
+type segmentKey struct {
 	start int64
 	id    remotereader.UUID
 }
@@ -173,13 +178,13 @@ type partitionSegments struct {
 	partition remotereader.Partition
 	other     bool
 	lineage   leader.Lineage
-	segments  map[name]*Segment
+	segments  map[segmentKey]*Segment
 	holes     []Finding
 }
 
 // entry returns a segment's entry, adding one with these objects if there is none.
 func (s *partitionSegments) entry(of remotereader.Segment, objects string) *Segment {
-	key := name{of.StartOffset, of.ID}
+	key := segmentKey{of.StartOffset, of.ID}
 	if s.segments[key] == nil {
 		s.segments[key] = &Segment{
 			TopicID: s.partition.TopicID, Partition: s.partition.Index, ID: of.ID, StartOffset: of.StartOffset,

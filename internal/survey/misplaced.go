@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	searchPatience = 10 * time.Second
+	searchTimeout  = 10 * time.Second
 	searchFolders  = 16
 	searchesAtOnce = 16
 )
@@ -78,7 +78,7 @@ func hasTopic(ctx context.Context, s layout.Site, topic string) bool {
 // search looks for a topic that is not at the given site, under nearby prefixes
 // and in every layout.
 func search(ctx context.Context, given layout.Site, topic string) (found layout.Site, ok bool) {
-	ctx, cancel := context.WithTimeout(ctx, searchPatience)
+	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	if hasTopic(ctx, given, topic) {
 		return found, false

@@ -26,7 +26,7 @@ func (t Topic) Scan(ctx context.Context) (Verdict, error) {
 		return Verdict{}, err
 	}
 	v := Verdict{Faults: []Finding{}, Orphans: []Finding{}, Notes: inventory.Notes}
-	live := v.sort(inventory.Segments)
+	live := v.classify(inventory.Segments)
 	v.Faults = append(v.Faults, inventory.Holes...)
 	faults := make([]Finding, len(live))
 	group, ctx := errgroup.WithContext(ctx)
@@ -52,7 +52,8 @@ func (t Topic) Scan(ctx context.Context) (Verdict, error) {
 	return v, nil
 }
 
-// faultKind is empty for an error that says nothing of one segment.
+// faultKind returns the Finding.Kind for an error, or "" if the error is not a fault in
+// the stored data, such as a network failure.
 func faultKind(err error) string {
 	_, isHole := locate.ResumeAt(err)
 	switch {
@@ -80,8 +81,9 @@ func (s Segment) finding(kind string, offset int64, detail string) Finding {
 	return Finding{Kind: kind, TopicID: s.TopicID, Partition: s.Partition, Offset: offset, Detail: detail}
 }
 
-// sort notes what the inventory alone shows, and returns the segments to read.
-func (v *Verdict) sort(segments []Segment) (live []Segment) {
+// classify adds the faults and orphans that show without reading a segment, and returns
+// the segments to read.
+func (v *Verdict) classify(segments []Segment) (live []Segment) {
 	for _, s := range segments {
 		label := "segment " + s.ID.String()
 		switch {
@@ -107,8 +109,8 @@ func (v *Verdict) sort(segments []Segment) (live []Segment) {
 	return live
 }
 
-// expectedEpochs returns the leader epochs that the segment's batches must have. Those
-// on a dead branch can only be held to the segment's own account.
+// expectedEpochs returns the leader epochs that the segment's batches must have. A
+// segment on a dead branch can be checked only against the epochs in its own metadata.
 func (s Segment) expectedEpochs() leader.Lineage {
 	if s.DeadFrom != nil {
 		return s.described.Epochs

@@ -38,7 +38,7 @@ func Divide(ctx context.Context, t *tier.Tier, committed bool, window tier.Windo
 			if err == nil {
 				var from, until int64
 				if from, until, refusals[i] = part.Bounds(ctx, log); refusals[i] == nil {
-					stretches[i], err = weigh(ctx, log, window, from, until)
+					stretches[i], err = estimateSizes(ctx, log, window, from, until)
 				}
 			}
 			if err != nil {
@@ -53,27 +53,28 @@ func Divide(ctx context.Context, t *tier.Tier, committed bool, window tier.Windo
 	return divide(slices.Concat(stretches...), shards), nil
 }
 
-// A stretch is offsets [from, until) of a partition, taken to be of equal size.
+// A stretch is the offsets [from, until) of a partition, each assumed to be the same
+// size.
 type stretch struct {
-	partition   remotereader.Partition
-	from, until int64
-	bytesEach   float64
+	partition      remotereader.Partition
+	from, until    int64
+	bytesPerOffset float64
 }
 
-func (s stretch) bytes() float64 { return float64(s.until-s.from) * s.bytesEach }
+func (s stretch) bytes() float64 { return float64(s.until-s.from) * s.bytesPerOffset }
 
-// weigh returns stretches that cover a partition's offsets [from, until).
-func weigh(ctx context.Context, log tier.Log, window tier.Window, from, until int64) ([]stretch, error) {
+// estimateSizes returns stretches that cover a partition's offsets [from, until).
+func estimateSizes(ctx context.Context, log tier.Log, window tier.Window, from, until int64) ([]stretch, error) {
 	partition := log.View().Partition
 	var stretches []stretch
 	var tieredBytes, tieredOffsets float64
 	walk := log.Walk(from, until)
 	for walk.Next(ctx) {
 		// A gap stays in the plan, for its shard to report or to read from a broker. Like a
-		// segment that is too old for the window, it weighs nothing.
+		// segment that is too old for the window, it counts as 0 bytes.
 		s := stretch{partition: partition, from: walk.From, until: walk.Until}
 		if segment := walk.Location.Segment; walk.Gap == nil && !window.StartsAfter(walk.Location) {
-			s.bytesEach = float64(segment.Size) / float64(segment.EndOffset-segment.StartOffset+1)
+			s.bytesPerOffset = float64(segment.Size) / float64(segment.EndOffset-segment.StartOffset+1)
 			tieredBytes, tieredOffsets = tieredBytes+s.bytes(), tieredOffsets+float64(s.until-s.from)
 		}
 		stretches = append(stretches, s)
@@ -84,9 +85,9 @@ func weigh(ctx context.Context, log tier.Log, window tier.Window, from, until in
 	tail := stretch{partition: partition, from: walk.Until, until: until}
 	var err error
 	if tieredOffsets > 0 {
-		tail.bytesEach = tieredBytes / tieredOffsets
+		tail.bytesPerOffset = tieredBytes / tieredOffsets
 	} else {
-		tail.bytesEach, err = sampleTail(ctx, log, tail.from)
+		tail.bytesPerOffset, err = sampleTail(ctx, log, tail.from)
 	}
 	return append(stretches, tail), err
 }
@@ -106,7 +107,7 @@ func divide(stretches []stretch, n int) [][]Share {
 			room := total*float64(i+1)/float64(n) - passed
 			full := i < n-1 && s.bytes() > max(room, 0)
 			if full {
-				part.until = s.from + int64(math.Round(max(room, 0)/s.bytesEach))
+				part.until = s.from + int64(math.Round(max(room, 0)/s.bytesPerOffset))
 			}
 			shards[i] = addShare(shards[i], part)
 			if s.from, passed = part.until, passed+part.bytes(); full {

@@ -4,7 +4,8 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// A Finding is something wrong, or left over, at an offset.
+// A Finding is a fault, which would affect a consumer, or an orphan: data in the bucket
+// that is not part of the log.
 type Finding struct {
 	// Kind is "corrupt", "hole", "unreadable" or "difference" for a fault, and
 	// "incomplete", "other-topic" or "dead-branch" for an orphan.

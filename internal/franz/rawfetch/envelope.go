@@ -1,12 +1,13 @@
-// Package rawfetch makes a kgo.Client hand over the batches that it fetches
-// without decoding them.
+// Package rawfetch makes a kgo.Client hand over the batches that it fetches without
+// decoding them.
 //
-// franz-go inflates a whole reply at once, whatever that comes to, and wraps
-// timestamps past the year 2262. It has no option to leave batches alone. So
-// its connections are wrapped, and in each Fetch response a partition's batches
-// become the value of a single record, the envelope, which has their last offset
-// and leader epoch. franz-go thus keeps its position, and goes on handling
-// sessions, leaders, followers and truncation. The caller opens the envelopes.
+// franz-go decompresses a whole Fetch response at once, however much memory that takes,
+// and its timestamps overflow past the year 2262. It has no option to leave batches
+// alone. So this package wraps its connections and rewrites each Fetch response: a
+// partition's batches become the value of a single record, the envelope, which has their
+// last offset and leader epoch. franz-go thus keeps its position, and goes on handling
+// sessions, leaders, followers and truncation. The caller gets the batches back with
+// [Open].
 package rawfetch
 
 import (
@@ -41,7 +42,7 @@ func ReplyOf(p *kmsg.FetchResponseTopicPartition) (r Reply) {
 	return r
 }
 
-// Positions in a batch, which package logformat draws.
+// Byte positions in a batch header. Package logformat has a diagram.
 const (
 	lengthEnd   = 12
 	magicAt     = 16
@@ -59,7 +60,7 @@ func End(batch []byte) (last int64, epoch int32) {
 	return last + int64(binary.BigEndian.Uint32(batch[lastDeltaAt:])), int32(binary.BigEndian.Uint32(batch[lengthEnd:]))
 }
 
-// SetCRC gives a batch with a sound header the CRC of its bytes.
+// SetCRC recomputes a batch's CRC in place. The batch must have a complete header.
 func SetCRC(batch []byte) {
 	if batch[magicAt] < 2 {
 		binary.BigEndian.PutUint32(batch[lengthEnd:], crc32.ChecksumIEEE(batch[magicAt:]))
