@@ -55,7 +55,7 @@ func (p *partition) readStorage(ctx context.Context) (handoff *tier.Handoff, goO
 				p.enqueue(ctx, &entry{err: step.Undecided, next: p.tail})
 			})
 			return nil, false
-		case err == io.EOF:
+		case err == io.EOF: //nolint:errorlint // it is returned bare, and a failure may wrap it
 			p.update(ctx, func() { // with no broker, the log's end may only now be known
 				p.until = min(p.until, p.tail.Offset)
 				c.wake()

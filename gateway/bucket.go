@@ -140,7 +140,8 @@ func (b bucketBroker) metadata(ctx context.Context, req *kmsg.MetadataRequest, r
 		names = slices.Sorted(maps.Keys(b.shown))
 		b.mu.Unlock()
 	}
-	for _, name := range names {
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
 		topic := kmsg.NewMetadataResponseTopic()
 		indexes, code := b.lookUp(ctx, name)
 		topic.Topic, topic.ErrorCode = &name, code
@@ -175,9 +176,12 @@ const mostPartitions = 1 << 17
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
 
+// isTopicName reports whether Kafka allows a name. It becomes part of a key in the bucket.
+func isTopicName(name string) bool { return topicName.MatchString(name) && name != "." && name != ".." }
+
 // stored returns those partitions of a topic that the bucket has, which are at least one.
 func (b bucketBroker) stored(ctx context.Context, name string) ([]int32, int16) {
-	if !topicName.MatchString(name) || name == "." || name == ".." { // the name becomes part of a key
+	if !isTopicName(name) {
 		return nil, kerr.InvalidTopicException.Code
 	}
 	found, err := b.g.tier.Topics(ctx, []string{name})

@@ -138,7 +138,7 @@ func (p *partition) scanForUndecided(ctx context.Context, log tier.Log, from, un
 		case step.Undecided != nil:
 			p.noteUndecided(next)
 			return true, nil
-		case err == io.EOF:
+		case err == io.EOF: //nolint:errorlint // it is returned bare, and a failure may wrap it
 			return false, nil
 		default:
 			return false, err

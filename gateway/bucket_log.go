@@ -42,7 +42,7 @@ func (b bucketBroker) bounds(ctx context.Context, topic string, index int32, nee
 		}
 	}
 	if err != nil {
-		return bucketLog{}, retriable
+		return bucketLog{}, retriableCode
 	}
 	high, stable := p.watermarks()
 	return bucketLog{log, log.View().LogStart, high, stable}, 0

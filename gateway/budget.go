@@ -34,9 +34,14 @@ func newReplyBudget(size int64) *replyBudget {
 // contended reports whether some reply is waiting for memory.
 func (b *replyBudget) contended() bool { return b.waiters.Load() > 0 }
 
-// largestReply is how many bytes of batches one reply takes from each source, so that the
-// budget has room for several.
-func (b *replyBudget) largestReply() int64 { return min(b.size/8, 8<<20) }
+// largestReply is how many bytes of batches one reply takes from each source. It is small once
+// half the budget is taken, so that clients which read slowly leave room for the rest.
+func (b *replyBudget) largestReply() int64 {
+	if b.inUse.Load() >= b.size/2 {
+		return min(b.size/256, 256<<10)
+	}
+	return min(b.size/8, 8<<20)
+}
 
 // A lease is the memory of one reply. It waits for room only while it holds none, so that
 // leases cannot deadlock.
@@ -69,9 +74,9 @@ func (l *lease) buffer(ctx context.Context, size int64) ([]byte, error) {
 	return l.take(size, cost), nil
 }
 
-// tryBuffer is buffer for a lease that may hold memory already. It returns nil if the lease
-// does, and there is no room.
-func (l *lease) tryBuffer(ctx context.Context, size int64) ([]byte, error) {
+// furtherBuffer is buffer for a lease that may hold memory already. If it does, and there is no
+// room, it returns nil instead of waiting.
+func (l *lease) furtherBuffer(ctx context.Context, size int64) ([]byte, error) {
 	if l.charged == 0 || size <= freeBytes {
 		return l.buffer(ctx, size)
 	}
@@ -103,4 +108,10 @@ func (l *lease) release() {
 	l.budget.inUse.Add(-l.charged)
 	l.budget.room.Release(l.charged)
 	l.charged, l.buffers = 0, nil
+}
+
+// abandon is release for buffers that are still in use, which are left to the collector.
+func (l *lease) abandon() {
+	l.buffers = nil
+	l.release()
 }

@@ -69,3 +69,22 @@ func TestReadersThatSeekStallAndVanishStayWithinTheBudget(t *testing.T) {
 		r.expectNoRemoteReads()
 	})
 }
+
+func TestSlowReadersLeaveRoomForOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, embedded.Options{}, 1)
+		r.write(r.log, 60, 64<<10)
+		r.tier(1 << 20)
+		r.write(r.log, 1, 20<<10)
+		w := r.open(Config{}).dial()
+		w.fetchRecords(fetchOf(120))
+		for range 32 {
+			r.dial().send(fetchOf(0)) // and the reply is not read yet
+			synctest.Wait()
+		}
+		began := time.Now()
+		if w.fetchRecords(fetchOf(120)); time.Since(began) > 0 {
+			t.Errorf("the tail waited for %v on the fake clock", time.Since(began))
+		}
+	})
+}

@@ -19,10 +19,10 @@ func expectOnlyRetries(t *testing.T, w *wire) {
 	var fetches, told int
 	for began := time.Now(); time.Since(began) < 5*time.Minute; fetches++ {
 		p := w.fetch(fetchOf(0))
-		if len(p.RecordBatches) > 0 || p.ErrorCode != 0 && p.ErrorCode != retriable || fetches > 1000 {
+		if len(p.RecordBatches) > 0 || p.ErrorCode != 0 && p.ErrorCode != retriableCode || fetches > 1000 {
 			t.Fatalf("fetch %d, after %v: %+v", fetches, time.Since(began), p)
 		}
-		if p.ErrorCode == retriable {
+		if p.ErrorCode == retriableCode {
 			told++
 		}
 	}

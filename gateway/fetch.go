@@ -30,9 +30,9 @@ const (
 	finalEpoch = -1
 )
 
-// retriable is the one error that every client retries without telling its application. A
+// retriableCode is the one error that every client retries without telling its application. A
 // false OFFSET_OUT_OF_RANGE would make most of them skip to the end.
-var retriable = kerr.NotLeaderForPartition.Code
+var retriableCode = kerr.NotLeaderForPartition.Code
 
 // A fetch is one Fetch request on its way through the gateway.
 type fetch struct {
@@ -43,7 +43,9 @@ type fetch struct {
 	tags      fetchTags
 	committed bool
 	deadline  time.Time
-	parts     []*fetchPart
+
+	storageTurn bool // the broker is to give no records
+	parts       []*fetchPart
 }
 
 // A fetchPart is one partition of a fetch.
@@ -88,6 +90,7 @@ func (s *session) fetch(r *request, held *lease) (kmsg.Response, error) {
 	if tags.locationOnly {
 		return f.locateOnly()
 	}
+	f.storageTurn = s.turns.takeStorageTurn()
 	for round := 1; ; round++ {
 		resp, again, err := f.round()
 		if err != nil || !again || round == fetchRounds {
@@ -118,7 +121,6 @@ func (f *fetch) round() (resp *kmsg.FetchResponse, again bool, err error) {
 	defer context.AfterFunc(f.g.draining, cancel)()
 	checks := f.awaitChecks(ctx)
 	allowance, debt := f.g.fallbackAllowance()
-	routes := make(map[route]bool)
 	for _, p := range f.parts {
 		p.reply = nil
 		p.route, p.view = p.partition.route(kgo.EpochOffset{Epoch: p.LastFetchedEpoch, Offset: p.FetchOffset}, p.CurrentLeaderEpoch, f.committed)
@@ -126,6 +128,13 @@ func (f *fetch) round() (resp *kmsg.FetchResponse, again bool, err error) {
 			p.route = toNowhere
 		}
 		f.tags.reroute(p)
+	}
+	routes := make(map[route]bool)
+	storageAlone := f.storageTurn && slices.ContainsFunc(f.parts, func(p *fetchPart) bool { return p.route == toStorage })
+	for _, p := range f.parts {
+		if storageAlone && !p.probed() && p.view != nil {
+			p.route = toNowhere
+		}
 		routes[p.route] = true
 	}
 	answer, err := f.broker.ask(f.waiting, f.request, f.forBroker(routes, allowance), f.held)
@@ -140,7 +149,7 @@ func (f *fetch) round() (resp *kmsg.FetchResponse, again bool, err error) {
 	urgent = f.addLocations(resp) || urgent
 
 	fromStorage, rerouted, err := f.serveStorage(ctx, fromBroker, urgent || fromBroker > 0)
-	if err != nil || urgent || fromBroker+fromStorage > 0 || !routes[toNowhere] && !routes[toStorage] && !f.failed() {
+	if err != nil || urgent || fromBroker+fromStorage > 0 || !routes[toNowhere] && !routes[toStorage] && !f.gaveError() {
 		return resp, false, err
 	}
 	// Clients retry an error with no pause, so the gateway makes it.
@@ -159,9 +168,9 @@ func (f *fetch) round() (resp *kmsg.FetchResponse, again bool, err error) {
 	return resp, ctx.Err() == nil, nil
 }
 
-// failed reports whether the gateway has given some partition an error of its own.
-func (f *fetch) failed() bool {
-	return slices.ContainsFunc(f.parts, func(p *fetchPart) bool { return p.reply != nil && p.reply.ErrorCode == retriable })
+// gaveError reports whether the gateway has given some partition an error of its own.
+func (f *fetch) gaveError() bool {
+	return slices.ContainsFunc(f.parts, func(p *fetchPart) bool { return p.reply != nil && p.reply.ErrorCode == retriableCode })
 }
 
 // awaitChecks starts the checks that are due, waits a little, and returns those that have

@@ -3,6 +3,7 @@ package gateway
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -27,7 +28,8 @@ func (f *fetch) forBroker(routes map[route]bool, allowance int32) *kmsg.FetchReq
 	} else if routes[toStorage] || routes[toNowhere] {
 		req.MaxWaitMillis = 0
 	}
-	// Probes go last, since only the first partition with data gets a batch of any size.
+	// Probes follow a topic's other partitions, and topics with only probes go last, since only
+	// the first partition with data gets a batch of any size.
 	var late []kmsg.FetchRequestTopic
 	parts := f.parts
 	for _, topic := range f.req.Topics {
@@ -80,9 +82,9 @@ func (f *fetch) judge(resp *kmsg.FetchResponse) (bytes int64, urgent bool) {
 			}
 			code := reply.ErrorCode
 			if p.reply = reply; p.probed() {
-				p.judgeProbe()
+				p.judgeProbe(f.g.sidecar)
 			} else {
-				p.judgeRecords()
+				p.judgeRecords(f.g.sidecar)
 			}
 			n := len(reply.RecordBatches)
 			if bytes += int64(n); p.route == toFallback {
@@ -90,7 +92,7 @@ func (f *fetch) judge(resp *kmsg.FetchResponse) (bytes int64, urgent bool) {
 			} else {
 				f.g.counters.broker.Add(int64(n))
 			}
-			urgent = urgent || reply.ErrorCode != 0 && (reply.ErrorCode == code || reply.ErrorCode != retriable) ||
+			urgent = urgent || reply.ErrorCode != 0 && (reply.ErrorCode == code || reply.ErrorCode != retriableCode) ||
 				reply.PreferredReadReplica >= 0 || reply.DivergingEpoch.Epoch >= 0
 		})
 	}
@@ -98,7 +100,7 @@ func (f *fetch) judge(resp *kmsg.FetchResponse) (bytes int64, urgent bool) {
 }
 
 // judgeProbe turns the answer about the log's end into one about the client's offset.
-func (p *fetchPart) judgeProbe() {
+func (p *fetchPart) judgeProbe(sidecar bool) {
 	reply, v := p.reply, p.view
 	reply.RecordBatches, reply.AbortedTransactions, reply.PreferredReadReplica = nil, nil, -1
 	switch code := reply.ErrorCode; {
@@ -111,7 +113,7 @@ func (p *fetchPart) judgeProbe() {
 	case code == kerr.FencedLeaderEpoch.Code:
 		p.partition.doubt()
 	case code != 0 || v == nil:
-	case p.FetchOffset < reply.LogStartOffset && p.FetchOffset >= v.BrokerStart:
+	case p.FetchOffset < reply.LogStartOffset && !sidecar:
 		reply.ErrorCode = kerr.OffsetOutOfRange.Code
 		p.partition.doubt()
 	default:
@@ -119,12 +121,15 @@ func (p *fetchPart) judgeProbe() {
 	}
 }
 
-// judgeRecords keeps from the client a failure of the broker's own tier.
-func (p *fetchPart) judgeRecords() {
+// judgeRecords keeps from the client a failure of the broker's own tier, and a false
+// OFFSET_OUT_OF_RANGE.
+func (p *fetchPart) judgeRecords(sidecar bool) {
 	v, code := p.view, p.reply.ErrorCode
-	inLog := v != nil && p.FetchOffset >= v.BrokerStart && p.FetchOffset < v.HighWatermark
+	inLog := v != nil && p.FetchOffset >= v.LogStart && p.FetchOffset < v.HighWatermark
+	// A sidecar's bucket outlives the broker's log, so only a recent view can rule an offset out.
+	mayBeInLog := inLog || sidecar && (v == nil || p.FetchOffset >= v.LogStart && time.Since(v.Taken) > time.Second)
 	remoteFault := slices.Contains([]int16{kerr.UnknownServerError.Code, kerr.ReplicaNotAvailable.Code, kerr.KafkaStorageError.Code}, code)
-	if remoteFault && (inLog || p.route == toFallback) || inLog && code == kerr.OffsetOutOfRange.Code {
+	if remoteFault && (inLog || p.route == toFallback) || mayBeInLog && code == kerr.OffsetOutOfRange.Code {
 		// If the offset has really left the log, or moved to the tier, the next view shows that.
 		p.fail()
 		p.partition.doubt()
@@ -133,5 +138,5 @@ func (p *fetchPart) judgeRecords() {
 
 func (p *fetchPart) fail() {
 	*p.reply = kmsg.NewFetchResponseTopicPartition()
-	p.reply.Partition, p.reply.ErrorCode, p.reply.HighWatermark = p.Partition, retriable, -1
+	p.reply.Partition, p.reply.ErrorCode, p.reply.HighWatermark = p.Partition, retriableCode, -1
 }

@@ -46,16 +46,19 @@ func (f *fetch) serveStorage(ctx context.Context, used int64, hurried bool) (byt
 		return 0, false, nil
 	}
 	// The partitions take turns to be first, so that none starves when replies are full.
-	f.rotation++
-	reads = slices.Concat(reads[f.rotation%len(reads):], reads[:f.rotation%len(reads)])
+	first := f.turns.rotation % len(reads)
+	reads = slices.Concat(reads[first:], reads[:first])
 
-	now, cancel := context.WithCancel(ctx)
+	noWait, cancel := context.WithCancel(ctx)
 	cancel()
 	for _, read := range reads {
-		read.fill(now)
+		read.fill(noWait)
 	}
 	if !hurried && !slices.ContainsFunc(reads, (*storagePart).answered) {
 		awaitAny(ctx, reads)
+	}
+	if used == 0 {
+		f.held.abandon() // of the broker's reply, so that this one may wait for memory
 	}
 	var wanted int64
 	for _, read := range reads {
@@ -65,7 +68,7 @@ func (f *fetch) serveStorage(ctx context.Context, used int64, hurried bool) (byt
 	}
 	out := &batchBuffer{room: min(room, wanted, f.g.replies.largestReply()), empty: used == 0}
 	for _, read := range reads {
-		if err := f.serve(now, read, out); err != nil {
+		if err := f.serve(noWait, read, out); err != nil {
 			return 0, false, err
 		}
 		if len(read.part.reply.RecordBatches) == 0 && read.failed {
@@ -73,6 +76,7 @@ func (f *fetch) serveStorage(ctx context.Context, used int64, hurried bool) (byt
 		}
 		rerouted = rerouted || read.ended
 	}
+	f.turns.record(reads, len(out.bytes) > 0)
 	f.g.counters.storage.Add(int64(len(out.bytes)))
 	return int64(len(out.bytes)), rerouted, nil
 }
@@ -104,9 +108,9 @@ type batchBuffer struct {
 	empty bool // the reply has no batch, so one of any size goes in, or the client could never pass it
 }
 
-// serve moves a partition's batches that are ready into the reply. now is a context that has
-// ended.
-func (f *fetch) serve(now context.Context, read *storagePart, out *batchBuffer) error {
+// serve moves a partition's batches that are ready into the reply. noWait is a context that
+// has ended.
+func (f *fetch) serve(noWait context.Context, read *storagePart, out *batchBuffer) error {
 	reply := read.part.reply
 	end := reply.HighWatermark
 	if f.committed {
@@ -125,7 +129,7 @@ func (f *fetch) serve(now context.Context, read *storagePart, out *batchBuffer) 
 			break
 		}
 		if out.bytes == nil {
-			buf, err := f.held.tryBuffer(f.waiting, max(size, out.room))
+			buf, err := f.held.furtherBuffer(f.waiting, max(size, out.room))
 			if buf == nil {
 				return err
 			}
@@ -136,7 +140,7 @@ func (f *fetch) serve(now context.Context, read *storagePart, out *batchBuffer) 
 			marks = append(marks, b)
 		}
 		read.sentOne()
-		read.fill(now)
+		read.fill(noWait)
 	}
 	if reply.RecordBatches = out.bytes[from:]; f.committed {
 		for _, txn := range pipeline.AbortedIn(marks) {

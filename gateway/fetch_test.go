@@ -166,20 +166,6 @@ func TestABatchLargerThanTheBudgetArrives(t *testing.T) {
 	})
 }
 
-func TestTheTailIsServedBesideATieredPartition(t *testing.T) {
-	inBubble(t, embedded.Options{}, Config{}, 2, func(t *testing.T, r *rig) {
-		w := r.dial()
-		w.fetchRecords(fetchOf(0, 0))
-		req := fetchOf(0, 210)
-		req.MaxBytes = 1
-		for _, p := range w.ask(req).(*kmsg.FetchResponse).Topics[0].Partitions {
-			if p.Partition == 1 && len(p.RecordBatches) == 0 {
-				t.Errorf("the tail got %+v", p)
-			}
-		}
-	})
-}
-
 func TestAFetchAtTheEndWaitsForRecords(t *testing.T) {
 	inBubble(t, embedded.Options{}, Config{}, 1, func(t *testing.T, r *rig) {
 		w := r.dial()
@@ -196,7 +182,7 @@ func TestWhatIsTieredLaterIsReadFromTheBucket(t *testing.T) {
 		w := r.dial()
 		w.fetchRecords(oneBatchAt(200))
 		r.tier(4 << 10)
-		time.Sleep(defaultCheckPeriod)
+		time.Sleep(2 * defaultCheckPeriod)
 		before := r.g.Stats().StorageBytes
 		if p := w.fetchRecords(oneBatchAt(202)); p.ErrorCode != 0 || r.g.Stats().StorageBytes == before {
 			t.Errorf("%+v did not come from storage", p)

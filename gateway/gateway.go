@@ -105,6 +105,10 @@ type Gateway struct {
 	upstream franz.FetchSettings
 	bucket   *bucketCluster // with NoBroker
 
+	// sidecar is true if the brokers know nothing of the bucket, which then holds offsets that
+	// they have deleted.
+	sidecar bool
+
 	tier       *tier.Tier
 	partitions *partitions
 	readAheads *readAheads
@@ -134,6 +138,7 @@ func New(reader remotereader.RemoteStorageReader, cfg Config) (_ *Gateway, err e
 			return nil, errors.New("gateway.Config.Brokers is for reaching the cluster, and cannot name a group or topics to consume")
 		}
 		g.upstream = settings.Fetch
+		_, g.sidecar = reader.(remotereader.Sidecar)
 		if g.brokers, err = kgo.NewClient(cfg.Brokers...); err != nil {
 			return nil, err
 		}

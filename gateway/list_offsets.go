@@ -108,7 +108,7 @@ func (s *session) forwardSearches(r *request, searches map[partitionID]*search, 
 
 // search fills in one reply from the bucket, or marks it to be forwarded.
 func (g *Gateway) search(ctx context.Context, id partitionID, committed bool, q *search) {
-	*q.reply = kmsg.ListOffsetsResponseTopicPartition{Partition: id.index, ErrorCode: retriable, Timestamp: -1, Offset: -1, LeaderEpoch: -1}
+	*q.reply = kmsg.ListOffsetsResponseTopicPartition{Partition: id.index, ErrorCode: retriableCode, Timestamp: -1, Offset: -1, LeaderEpoch: -1}
 	p := g.partitions.use(id)
 	defer p.release()
 	log, err := p.await(ctx, q.asked.CurrentLeaderEpoch)

@@ -161,12 +161,13 @@ func (ps *ports) portOf(id int32, host string, port int32) (int, error) {
 			defer ps.mu.Unlock()
 			return []string{b.addr}
 		})
+		if ps.next > 0 {
+			ps.next++ // even if that port was taken, so that the client's retry works
+		}
 		if err != nil {
 			return 0, fmt.Errorf("opening a port for broker %d: %w", id, err)
 		}
-		if ps.brokers[id] = b; ps.next > 0 {
-			ps.next++
-		}
+		ps.brokers[id] = b
 	}
 	b.addr = net.JoinHostPort(host, strconv.Itoa(int(port)))
 	return b.port, nil

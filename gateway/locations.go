@@ -16,7 +16,6 @@ import (
 	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/internal/wire/kip1248"
-	"github.com/ktier/ktier/remotereader"
 )
 
 // fetchTags are what a Fetch asks for in the tags of docs/kip-1248.md.
@@ -36,8 +35,7 @@ func (g *Gateway) takeTags(req *kmsg.FetchRequest) (fetchTags, error) {
 	}
 	// A location needs IDs. A sidecar's segments have none, and with NoBroker clients are
 	// not told the topic's.
-	_, sidecar := g.reader.(remotereader.Sidecar)
-	tags := fetchTags{announced: requested && !sidecar && !g.cfg.NoBroker, exactAborted: kip1248.ExactAborted(req)}
+	tags := fetchTags{announced: requested && !g.sidecar && !g.cfg.NoBroker, exactAborted: kip1248.ExactAborted(req)}
 	if tags.announced && slices.Contains(formats, kip1248.FormatApacheKafkaV1) {
 		// The gateway would have to read ahead to list a segment's aborted transactions.
 		tags.locationOnly = kip1248.LocationOnly(req)
@@ -95,12 +93,12 @@ func (f *fetch) locateOnly() (*kmsg.FetchResponse, error) {
 				p.reply.ErrorCode = code
 			}
 		})
-		if f.failed() && ctx.Err() == nil && round < fetchRounds {
+		if f.gaveError() && ctx.Err() == nil && round < fetchRounds {
 			f.held.release()
 			continue
 		}
 		for _, p := range f.parts {
-			if p.reply != nil && p.reply.ErrorCode == retriable && ctx.Err() != nil {
+			if p.reply != nil && p.reply.ErrorCode == retriableCode && ctx.Err() != nil {
 				p.reply.ErrorCode = kerr.RequestTimedOut.Code // the work goes on, and the client asks again
 			}
 		}
@@ -162,10 +160,10 @@ func (f *fetch) addLocation(ctx context.Context, p *fetchPart) (errorCode int16)
 	loc, err := p.partition.locate(ctx, p.FetchOffset)
 	switch {
 	case ctx.Err() != nil:
-		return retriable
+		return retriableCode
 	case errors.Is(err, errViewChanged) || p.partition.log.View().LeaderEpoch != v.LeaderEpoch:
 		p.partition.doubt() // the probe vouched for another log
-		return retriable
+		return retriableCode
 	case errors.Is(err, locate.ErrNotTiered):
 		return 0
 	case err != nil:

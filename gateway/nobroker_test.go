@@ -102,6 +102,10 @@ func TestWithNoBrokerWhatNeedsOneFailsAtOnce(t *testing.T) {
 		if err := cl.ProduceSync(ctx, &kgo.Record{Topic: topic}).FirstErr(); !errors.Is(err, kerr.TopicAuthorizationFailed) {
 			t.Errorf("producing: %v", err)
 		}
+		twice := &kmsg.MetadataRequest{Version: 9, Topics: []kmsg.MetadataRequestTopic{{Topic: new(topic)}, {Topic: new(topic)}}}
+		if n := len(r.dial().ask(twice).(*kmsg.MetadataResponse).Topics); n != 1 {
+			t.Errorf("a topic that is named twice is described %d times", n)
+		}
 		for name, want := range map[string]*kerr.Error{"absent": kerr.UnknownTopicOrPartition, "../t": kerr.InvalidTopicException} {
 			resp := r.dial().ask(&kmsg.MetadataRequest{Version: 9, Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
 			if got := resp.(*kmsg.MetadataResponse).Topics[0].ErrorCode; got != want.Code {
@@ -123,7 +127,7 @@ func TestWithNoBrokerAHoleIsNeverPassed(t *testing.T) {
 			t.Errorf("a reply runs to %d, past the hole at %d", end, lost.StartOffset)
 		}
 		for range 20 {
-			if p := w.fetch(fetchOf(lost.StartOffset)); p.ErrorCode != retriable || len(p.RecordBatches) > 0 {
+			if p := w.fetch(fetchOf(lost.StartOffset)); p.ErrorCode != retriableCode || len(p.RecordBatches) > 0 {
 				t.Fatalf("in the hole: %+v", p)
 			}
 		}

@@ -2,19 +2,16 @@ package gateway
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/semaphore"
 
-	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/leader"
-	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -30,6 +27,13 @@ const (
 	// checkPatience bounds the check of a leader. With no broker a check has no limit, since
 	// it reads the description of every segment.
 	checkPatience = 30 * time.Second
+
+	// localPatience is how long a check tries to find, in the bucket, an offset that the
+	// broker has on its disk.
+	localPatience = 2 * time.Second
+
+	// firstChecksAtOnce bounds the work that a request can cause by naming many partitions.
+	firstChecksAtOnce = 1024
 )
 
 // A partitionID names a partition as a request does: by topic name, or from Fetch version 13
@@ -53,11 +57,12 @@ type partition struct {
 	log      *tier.Partition // nil until the topic's name is known
 	checking chan struct{}   // closed when the check in progress ends; nil if there is none
 	checked  time.Time       // when the last check ended
-	stale    bool            // something has shown that the view is out of date
+	doubts   int             // how often the view has proved out of date since a check that worked began
 	failure  error           // why the last check failed
 	replaced bool            // its topic has been deleted and created again
 
-	// untieredFrom is an offset from which nothing was tiered, as of the last check.
+	// untieredFrom is an offset from which the broker serves. Each check sets it, and a cursor
+	// that meets the end of the tier lowers it.
 	untieredFrom int64
 	fallbacks    []*fallbackSpan
 	seenEnd      int64 // the highest high watermark in a reply since the last check
@@ -67,7 +72,8 @@ type partition struct {
 
 // partitions are those that clients have asked for lately.
 type partitions struct {
-	g *Gateway
+	g           *Gateway
+	firstChecks *semaphore.Weighted
 
 	mu    sync.Mutex // guards the fields below
 	byID  map[partitionID]*partition
@@ -76,7 +82,10 @@ type partitions struct {
 }
 
 func newPartitions(g *Gateway) *partitions {
-	return &partitions{g: g, byID: make(map[partitionID]*partition), all: make(map[*partition]bool), names: make(map[remotereader.UUID]string)}
+	return &partitions{
+		g: g, firstChecks: semaphore.NewWeighted(firstChecksAtOnce),
+		byID: make(map[partitionID]*partition), all: make(map[*partition]bool), names: make(map[remotereader.UUID]string),
+	}
 }
 
 // use returns a partition, which stays open until the caller calls release.
@@ -85,7 +94,7 @@ func (ps *partitions) use(id partitionID) *partition {
 	defer ps.mu.Unlock()
 	p := ps.byID[id]
 	if p == nil {
-		p = &partition{g: ps.g, id: id}
+		p = &partition{g: ps.g, id: id, untieredFrom: leader.Unbounded}
 		ps.byID[id], ps.all[p] = p, true
 	}
 	p.users++
@@ -162,132 +171,9 @@ func (ps *partitions) nameOf(ctx context.Context, id partitionID) (string, error
 	return *resp.Topics[0].Topic, nil
 }
 
-// doubt has the partition checked again before its next use.
-func (p *partition) doubt() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.stale = true
-}
-
-// upToDate starts a check if one is due, and returns a channel to wait on, or nil if the
-// partition is ready. epoch is the leader epoch that the client knows. If offset is not
-// negative, the partition is also to know whether that is tiered.
-func (p *partition) upToDate(epoch int32, offset int64) <-chan struct{} {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	age, v := time.Since(p.checked), p.view()
-	due := v == nil || p.stale || p.failure != nil || v.Live() && (age >= p.g.cfg.CheckPeriod || epoch > v.LeaderEpoch)
-	switch {
-	case !due || p.failure != nil && age < 10*recheckPause:
-		return nil
-	case p.checking == nil:
-		done := make(chan struct{})
-		p.checking = done
-		p.spawn(func() {
-			defer close(done)
-			p.check(recheckPause-age, offset)
-		})
-	}
-	if p.failure != nil {
-		return nil // requests need not wait for each attempt to fail
-	}
-	return p.checking
-}
-
-// view returns the latest view, or nil. The caller holds p.mu.
-func (p *partition) view() *leader.View {
-	if p.log == nil {
-		return nil
-	}
-	return p.log.View()
-}
-
-// check takes a new view after a pause.
-func (p *partition) check(pause time.Duration, offset int64) {
-	g := p.g
-	ctx := g.tier.Counted(g.ctx)
-	if !g.cfg.NoBroker {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, checkPatience)
-		defer cancel()
-	}
-	await.Sleep(ctx, pause)
-	p.mu.Lock()
-	p.stale = false
-	p.mu.Unlock()
-
-	log, err := p.refresh(ctx)
-	untieredFrom := leader.Unbounded
-	var openEnd error
-	if err == nil {
-		openEnd, err = log.ConfirmEnd(ctx)
-	}
-	if err == nil {
-		untieredFrom = findUntiered(ctx, log, offset)
-	}
-	missing := errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID)
-	if problem := errors.Join(err, openEnd); problem != nil && !missing && g.ctx.Err() == nil {
-		g.log.warn("cannot check a partition", slog.String("partition", p.String()), slog.String("detail", problem.Error()))
-	}
-	if errors.Is(err, locate.ErrRecreated) && p.id.topic != "" {
-		g.partitions.mu.Lock()
-		if g.partitions.byID[p.id] == p {
-			delete(g.partitions.byID, p.id) // the next request starts afresh
-		}
-		g.partitions.mu.Unlock()
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.checking, p.checked, p.failure, p.untieredFrom = nil, time.Now(), err, untieredFrom
-	p.replaced = errors.Is(err, locate.ErrRecreated)
-	p.seenEnd, p.endInDoubt = 0, openEnd != nil
-}
-
-func (p *partition) refresh(ctx context.Context) (*tier.Partition, error) {
-	name, err := p.g.partitions.nameOf(ctx, p.id)
-	if err != nil {
-		return nil, err
-	}
-	p.mu.Lock()
-	if p.log == nil {
-		p.log = p.g.tier.Track(leader.Key{Topic: name, Partition: p.id.index})
-		p.log.TopicID = p.id.topicID
-	}
-	log := p.log
-	p.mu.Unlock()
-	return log, log.Refresh(ctx)
-}
-
-// findUntiered returns an offset from which nothing is tiered: the one that a client wants
-// if that is so, and otherwise the log's end. That spares readers of the tail a cursor.
-func findUntiered(ctx context.Context, p *tier.Partition, offset int64) int64 {
-	v := p.View()
-	if offset < v.LocalStart || offset >= v.HighWatermark {
-		return v.HighWatermark
-	}
-	if _, err := (tier.Log{Partition: p}).Locate(ctx, offset); errors.Is(err, locate.ErrNotTiered) {
-		return offset
-	}
-	return v.HighWatermark
-}
-
 func (p *partition) String() string {
 	if p.id.topic == "" {
 		return fmt.Sprintf("%s-%d", p.id.topicID, p.id.index)
 	}
 	return fmt.Sprintf("%s-%d", p.id.topic, p.id.index)
-}
-
-// await returns the partition's log once it has a view that is up to date.
-func (p *partition) await(ctx context.Context, epoch int32) (*tier.Partition, error) {
-	if done := p.upToDate(epoch, -1); done != nil {
-		select {
-		case <-done:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.log, p.failure
 }

@@ -145,7 +145,7 @@ func (r *readAhead) fill(ctx context.Context) {
 		case step.Undecided != nil:
 			r.ended, r.failed = true, false
 			p.noteUndecided(r.next)
-		case err == io.EOF || errors.Is(err, tier.ErrLeftLog):
+		case err == io.EOF || errors.Is(err, tier.ErrLeftLog): //nolint:errorlint // a failure may wrap io.EOF
 			r.ended, r.failed = true, true
 			p.doubt()
 		case ctx.Err() != nil && errors.Is(err, ctx.Err()):

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"log/slog"
 	"net"
@@ -183,7 +184,7 @@ func (w *wire) ask(req kmsg.Request) kmsg.Response {
 func (w *wire) expectClosed(why string) {
 	w.t.Helper()
 	_, err := w.readMessage()
-	if timeout, ok := err.(net.Error); err == nil || ok && timeout.Timeout() {
+	if timeout, ok := errors.AsType[net.Error](err); err == nil || ok && timeout.Timeout() {
 		w.t.Errorf("after %s, the connection is open: %v", why, err)
 	}
 }
@@ -229,7 +230,7 @@ func (w *wire) fetchRecords(req *kmsg.FetchRequest) (p kmsg.FetchResponseTopicPa
 	w.t.Helper()
 	polltest.Eventually(w.t, "records", func() bool {
 		p = w.fetch(req)
-		return len(p.RecordBatches) > 0 || p.ErrorCode != 0 && p.ErrorCode != retriable
+		return len(p.RecordBatches) > 0 || p.ErrorCode != 0 && p.ErrorCode != retriableCode
 	})
 	return p
 }

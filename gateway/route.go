@@ -19,11 +19,13 @@ const (
 	toStorage
 	// toFallback passes it on, within the fallback rate, although it may be tiered.
 	toFallback
-	// toNowhere gives the client nothing this time.
+	// toNowhere gives the client no records this time. The broker is still probed, so that the
+	// client hears of any error.
 	toNowhere
 )
 
-// route chooses where to serve a position from, and returns the view that it went by.
+// route chooses where to serve a position from, and returns the view that it went by. A view
+// stays in use while checks fail, since each probe confirms its leader epoch.
 func (p *partition) route(at kgo.EpochOffset, leaderEpoch int32, committed bool) (route, *leader.View) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -31,11 +33,14 @@ func (p *partition) route(at kgo.EpochOffset, leaderEpoch int32, committed bool)
 	switch {
 	case p.failure != nil && p.g.cfg.NoBroker:
 		return toBroker, nil // which names the error
-	case p.failure != nil && v != nil && !p.replaced && at.Offset >= max(p.untieredFrom, v.LocalStart):
+	case p.replaced || p.failure == nil && (v == nil || p.expired(v)):
+		return toNowhere, nil
+	case v != nil && p.untiered(v, at.Offset):
 		return toBroker, v
-	case p.failure != nil && p.g.cfg.Fallback.Allowed() && !p.replaced:
-		return toFallback, nil // it may be tiered
-	case p.failure != nil || v == nil || p.stale || p.checking != nil || v.Live() && leaderEpoch > v.LeaderEpoch:
+	case v == nil || p.outdated(v, leaderEpoch):
+		if p.failure != nil && p.g.cfg.Fallback.Allowed() {
+			return toFallback, v // it may be tiered
+		}
 		return toNowhere, nil
 	case v.Live() && leaderEpoch >= 0 && leaderEpoch < v.LeaderEpoch:
 		return toBroker, v // which tells the client of the election

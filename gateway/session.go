@@ -39,7 +39,7 @@ type session struct {
 	loggedIn    bool  // the broker has answered a request that needs a login
 	bareTokens  int   // SASL tokens that will come with no Kafka header
 	newestFetch int16 // the broker's highest version of Fetch; 0 until it is needed
-	rotation    int   // which partition of a Fetch is served first
+	turns       turns
 }
 
 // serve starts a session, unless the gateway is closed or full. It then closes the

@@ -18,7 +18,6 @@ import (
 
 	"github.com/ktier/ktier/internal/testing/batchtest"
 	"github.com/ktier/ktier/internal/testing/embedded"
-	"github.com/ktier/ktier/internal/testing/memstore"
 	"github.com/ktier/ktier/internal/testing/polltest"
 )
 
@@ -51,8 +50,7 @@ func TestAClientLogsInAsItself(t *testing.T) {
 
 func TestPipelinedRequestsAreAnsweredInOrder(t *testing.T) {
 	inBubble(t, embedded.Options{}, Config{}, 1, func(t *testing.T, r *rig) {
-		slow := memstore.Faulty(r.Store(), func(string, int64, int64) memstore.Fault { return memstore.Fault{Delay: 50 * time.Millisecond} })
-		r.g = open(t, r.ReaderOver(slow), Config{Brokers: r.ClientOpts()})
+		r.slowStorage(func() time.Duration { return 50 * time.Millisecond })
 		live, err := r.CreateTopic("live", 1)
 		must(t, err)
 		produce := kmsg.NewPtrProduceRequest()

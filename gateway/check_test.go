@@ -1,0 +1,139 @@
+package gateway
+
+import (
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/fallback"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/memstore"
+	"github.com/ktier/ktier/internal/testing/upload"
+)
+
+// failChecks makes the gateway's own questions to the leader fail, and nothing else.
+func (r *rig) failChecks() {
+	r.OnReply(func(_ int32, _ kmsg.Request, resp kmsg.Response) {
+		if listed, ok := resp.(*kmsg.ListOffsetsResponse); ok {
+			eachListed(listed, func(_ partitionID, p *kmsg.ListOffsetsResponseTopicPartition) {
+				p.ErrorCode = kerr.OffsetNotAvailable.Code
+			})
+		}
+	})
+}
+
+// slowStorage reopens the gateway on a bucket whose answers take as long as delay says.
+func (r *rig) slowStorage(delay func() time.Duration) {
+	slow := memstore.Faulty(r.Store(), func(string, int64, int64) memstore.Fault { return memstore.Fault{Delay: delay()} })
+	r.g = open(r.t, r.ReaderOver(slow), Config{Brokers: r.ClientOpts()})
+}
+
+// expectPrompt fetches for a minute, and expects records each time, with no wait on the fake clock.
+func expectPrompt(t *testing.T, w *wire, offset int64) {
+	t.Helper()
+	for range 200 {
+		began := time.Now()
+		if p := w.fetch(fetchOf(offset)); len(p.RecordBatches) == 0 || time.Since(began) > 0 {
+			t.Fatalf("after %v, a fetch at %d got %d bytes and the code %d", time.Since(began), offset, len(p.RecordBatches), p.ErrorCode)
+		}
+		time.Sleep(300 * time.Millisecond)
+	}
+}
+
+func TestReadingGoesOnWhileChecksFail(t *testing.T) {
+	for _, policy := range []fallback.Policy{fallback.Auto(), fallback.Off()} {
+		inBubble(t, embedded.Options{}, Config{Fallback: policy}, 1, func(t *testing.T, r *rig) {
+			w := r.dial()
+			w.fetchRecords(fetchOf(210))
+			r.failChecks()
+			expectPrompt(t, w, 212)
+			expectPrompt(t, w, 2)
+			r.expectNoRemoteReads()
+		})
+	}
+}
+
+func TestOneClientsEpochHoldsUpNoOther(t *testing.T) {
+	inBubble(t, embedded.Options{}, Config{}, 1, func(t *testing.T, r *rig) {
+		w, ahead := r.dial(), r.dial()
+		w.fetchRecords(fetchOf(210))
+		var stop atomic.Bool
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		defer stop.Store(true)
+		wg.Go(func() {
+			req := fetchOf(0)
+			for req.Topics[0].Partitions[0].CurrentLeaderEpoch = 7; !stop.Load(); time.Sleep(time.Millisecond) {
+				ahead.fetch(req)
+			}
+		})
+		expectPrompt(t, w, 210)
+		expectPrompt(t, w, 0)
+	})
+}
+
+var sidecarBucket = embedded.Options{Layout: upload.Pinterest{Prefix: "base/", Cluster: "prod"}}
+
+func TestAHungBucketDoesNotHoldUpTheTail(t *testing.T) {
+	inBubble(t, sidecarBucket, Config{}, 1, func(t *testing.T, r *rig) {
+		var delay atomic.Int64
+		r.slowStorage(func() time.Duration { return time.Duration(delay.Load()) })
+		w := r.dial()
+		w.fetchRecords(fetchOf(210))
+		delay.Store(int64(time.Hour))
+		expectPrompt(t, w, 212)
+	})
+}
+
+func TestWhatOnlyASidecarsBucketHasIsNeverOutOfRange(t *testing.T) {
+	expectRecords := func(t *testing.T, w *wire, offset int64) {
+		t.Helper()
+		if p := w.fetchRecords(oneBatchAt(offset)); p.ErrorCode != 0 {
+			t.Errorf("at %d: the code %d", offset, p.ErrorCode)
+		}
+	}
+	inBubble(t, sidecarBucket, Config{}, 1, func(t *testing.T, r *rig) {
+		must(t, r.log.SetLogStart(200))
+		r.BreakBucket()
+		w := r.dial()
+		expectOnlyRetries(t, w)
+		r.RepairBucket()
+		expectRecords(t, w, 0)
+
+		// The broker deletes what a client is reading from its disk, between two checks.
+		expectRecords(t, w, 202)
+		time.Sleep(2 * time.Second)
+		r.write(r.log, 10, 100)
+		_, err := r.log.Upload(200, 229, embedded.UploadOptions{})
+		must(t, errors.Join(err, r.log.SetLogStart(230)))
+		expectRecords(t, w, 222)
+
+		// And then what a client is reading from the bucket.
+		_, err = r.log.Upload(230, 237, embedded.UploadOptions{})
+		must(t, err)
+		time.Sleep(2 * defaultCheckPeriod)
+		expectRecords(t, w, 230)
+		must(t, r.log.SetLogStart(238))
+		expectRecords(t, w, 232)
+
+		if p := w.fetchRecords(oneBatchAt(500)); p.ErrorCode != kerr.OffsetOutOfRange.Code {
+			t.Errorf("past the end: the code %d", p.ErrorCode)
+		}
+	})
+}
+
+func TestARequestForManyPartitionsStartsFewChecks(t *testing.T) {
+	inBubble(t, embedded.Options{}, Config{}, 1, func(t *testing.T, r *rig) {
+		var most atomic.Int64
+		r.OnReply(func(int32, kmsg.Request, kmsg.Response) { most.Store(max(most.Load(), int64(runtime.NumGoroutine()))) })
+		if r.dial().ask(fetchOf(make([]int64, 8*firstChecksAtOnce)...)); most.Load() > 3*firstChecksAtOnce {
+			t.Errorf("there were %d goroutines", most.Load())
+		}
+	})
+}

@@ -1,0 +1,41 @@
+package gateway
+
+import (
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/internal/testing/embedded"
+)
+
+func TestABusyTailDoesNotStarveATieredPartition(t *testing.T) {
+	for name, c := range map[string]struct {
+		pause    time.Duration
+		maxBytes int32
+	}{
+		"it fills each reply":    {100 * time.Millisecond, 2000},
+		"the read-ahead expires": {readAheadLife + time.Second, 50 << 20},
+	} {
+		inBubble(t, embedded.Options{}, Config{}, 2, func(t *testing.T, r *rig) {
+			r.slowStorage(func() time.Duration { return 20 * time.Millisecond })
+			r.write(r.topic.Partition(1), 20, 100)
+			w := r.dial()
+			w.fetchRecords(fetchOf(100, 240))
+			var served [2]int
+			for range 30 {
+				req := fetchOf(0, 200)
+				req.MaxBytes = c.maxBytes
+				for _, p := range w.ask(req).(*kmsg.FetchResponse).Topics[0].Partitions {
+					if len(p.RecordBatches) > 0 {
+						served[p.Partition]++
+					}
+				}
+				time.Sleep(c.pause)
+			}
+			if min(served[0], served[1]) < 8 {
+				t.Errorf("when %s, the tier and the tail were in %v of 30 replies", name, served)
+			}
+		})
+	}
+}
