@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -30,7 +29,7 @@ func BenchmarkGateway(b *testing.B) {
 	} {
 		b.Run(w.topic, func(b *testing.B) {
 			w := r.load(b, w)
-			addr, pid := r.serve(b, w)
+			addr, pid := r.serve(b)
 			client := role{Name: "franz-go", FetchBytes: 1 << 20}
 			direct := r.role(b, w, client)
 			client.Brokers = addr
@@ -43,16 +42,13 @@ func BenchmarkGateway(b *testing.B) {
 
 // serve runs a gateway until the benchmark ends. Fallback is off, so a read that finishes
 // proves that storage served every tiered record.
-func (r *rig) serve(b *testing.B, w *workload) (addr string, pid int) {
+func (r *rig) serve(b *testing.B) (addr string, pid int) {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	must(b, err)
 	addr = free.Addr().String()
 	must(b, free.Close())
 	cmd := exec.CommandContext(b.Context(), r.command, "serve", "--listen", addr, "--brokers", r.broker.Addr,
 		"--storage", r.store.s3URL(""), "--layout", "kafka-local", "--fallback", "off")
-	if *profileFlag != "" {
-		cmd.Args = append(cmd.Args, "--cpuprofile", filepath.Join(*profileFlag, w.topic+" gateway.prof"))
-	}
 	cmd.Env, cmd.Stderr = slices.Concat(os.Environ(), cloudEnv), os.Stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	must(b, cmd.Start())

@@ -30,6 +30,7 @@ var (
 	sizeFlag    = flag.String("size", "4GiB", "bytes of records in each workload")
 	runsFlag    = flag.Int("runs", 5, "runs of each reader, of which the median counts")
 	readersFlag = flag.String("readers", "", "a regular expression for the readers to run")
+	baseFlag    = flag.String("baseline", "", "another build of the command, to run beside each use of this one")
 	profileFlag = flag.String("profiles", "", "a folder for the command's CPU profiles")
 )
 
@@ -179,6 +180,13 @@ func (r *rig) compare(b *testing.B, w *workload, readers ...named) {
 	syscall.Sync() // or writing the workload back would run beside the readers
 	if w.scale <= 1 {
 		warm(b, r.broker.TierDir)
+	}
+	for _, each := range readers {
+		if *baseFlag != "" && each.args[0] == r.command {
+			each.name += ", baseline"
+			each.args = append([]string{*baseFlag}, r.completed(w, each)[1:]...)
+			readers = append(readers, each)
+		}
 	}
 	c := r.report.begin(w)
 	for range *runsFlag {

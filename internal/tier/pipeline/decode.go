@@ -57,9 +57,8 @@ func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 	}
 	j.from = c.Next
 
-	s.estimator.learn(seen, c.slab.Records)
 	c.Records = c.slab.Records
-	c.Bytes = Payload(c.Records)
+	c.Bytes = s.estimator.learn(seen, c.Records)
 	size := c.slab.Size() + pinned
 	if c.Next == c.From {
 		c.Recycle()
@@ -151,12 +150,17 @@ func batchMetrics(h recordbatch.Header, records int, inflated int64) kgo.FetchBa
 
 // Payload returns the bytes of the records' keys, values and headers.
 func Payload(records []*kgo.Record) int64 {
+	payload, _ := measure(records)
+	return payload
+}
+
+func measure(records []*kgo.Record) (payload int64, headers int) {
 	var n int
 	for _, r := range records {
-		n += len(r.Key) + len(r.Value)
+		n, headers = n+len(r.Key)+len(r.Value), headers+len(r.Headers)
 		for _, h := range r.Headers {
 			n += len(h.Key) + len(h.Value)
 		}
 	}
-	return int64(n)
+	return int64(n), headers
 }

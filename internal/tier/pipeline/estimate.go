@@ -85,18 +85,18 @@ func (s *sample) add(h recordbatch.Header, inflated int64) {
 	}
 }
 
-func (e *estimator) learn(s sample, records []*kgo.Record) {
+// learn takes in what one slab came to. It returns the records' [Payload], which saves its
+// caller a second pass over them.
+func (e *estimator) learn(s sample, records []*kgo.Record) (payload int64) {
 	if s.stored > 0 {
 		updateEstimate(&e.ratio, 16*s.inflated/s.stored+1)
 		e.largest.Store(max(e.largest.Load(), s.largest))
 	}
+	payload, headers := measure(records)
 	if len(records) > 0 {
-		headers := 0
-		for _, r := range records {
-			headers += len(r.Headers)
-		}
 		updateEstimate(&e.headers, int64(16*headers/len(records)))
 	}
+	return payload
 }
 
 // updateEstimate moves guess towards seen. It rises at once and falls slowly, because a
