@@ -46,7 +46,7 @@ func (p *partition) retry(ctx context.Context, try func() (int64, error)) (int64
 		if err == nil || ctx.Err() != nil {
 			return offset, ctx.Err() == nil
 		}
-		p.log.Doubt(ctx, err)
+		p.log.ForgetSegments(ctx, err)
 		if failures > 0 {
 			if _, ours := errors.AsType[*StorageError](err); ours || !leader.Transient(err) {
 				p.report(ctx, err)

@@ -34,7 +34,7 @@ func (g *Gateway) takeTags(req *kmsg.FetchRequest) (fetchTags, error) {
 		return fetchTags{}, fmt.Errorf("%w: %w", errMalformed, err)
 	}
 	// A location needs IDs. A sidecar's segments have none, and with NoBroker clients are
-	// not told the topic's.
+	// not given the topic's.
 	tags := fetchTags{announced: requested && !g.sidecar && !g.cfg.NoBroker, exactAborted: kip1248.ExactAborted(req)}
 	if tags.announced && slices.Contains(formats, kip1248.FormatApacheKafkaV1) {
 		// The gateway would have to read ahead to list a segment's aborted transactions.
@@ -171,15 +171,15 @@ func (f *fetch) addLocation(ctx context.Context, p *fetchPart) (errorCode int16)
 		return kerr.KafkaStorageError.Code
 	}
 	s := loc.Segment
-	told := kip1248.Location{
+	given := kip1248.Location{
 		SegmentID: s.ID, CustomMetadata: s.CustomMetadata, Format: kip1248.FormatApacheKafkaV1,
 		StartOffset: s.StartOffset, EndOffset: s.EndOffset, Size: s.Size, MaxTimestamp: s.MaxTimestamp,
 		LastOffset: min(loc.Until, end) - 1, TxnIndexEmpty: s.TxnIndexEmpty,
 	}
 	if f.tags.locationOnly {
-		told.Position, told.AbortedOmitted = -1, true
+		given.Position, given.AbortedOmitted = -1, true
 	}
-	kip1248.SetLocation(p.reply, told)
+	kip1248.SetLocation(p.reply, given)
 	p.route = toNowhere
 	return 0
 }

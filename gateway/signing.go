@@ -134,7 +134,7 @@ func (p *partition) keyOf(ctx context.Context, object objectname.Object) (string
 		}
 		segment, err := p.g.reader.Open(ctx, loc.Segment)
 		if err != nil {
-			log.Doubt(ctx, err) // so that the client is not given the same location again
+			log.ForgetSegments(ctx, err) // so that the client is not given the same location again
 			return "", err
 		}
 		stem, ok := strings.CutSuffix(segment.Name(), objectname.Log)

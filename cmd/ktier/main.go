@@ -17,7 +17,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, func() {
 		stop() // a second signal kills
-		time.Sleep(cli.StopPatience + 7*time.Second)
+		time.Sleep(cli.StopTimeout + 7*time.Second)
 		os.Exit(1) // a write is blocked where it cannot be interrupted, such as on a dead mount
 	})
 	os.Exit(cli.Run(ctx, os.Args[1:], os.Stdout, os.Stderr))

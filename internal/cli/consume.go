@@ -169,7 +169,7 @@ func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 		return err
 	}
 	defer func() {
-		time.AfterFunc(brokerPatience, disconnect) // leaving the group must not wait for brokers that are gone
+		time.AfterFunc(brokerTimeout, disconnect) // leaving the group must not wait for brokers that are gone
 		client.CloseAllowingRebalance()
 	}()
 	if j.addsPartitions {

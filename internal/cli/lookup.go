@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// brokerPatience is how long one broker has to answer at start-up.
-	brokerPatience = 5 * time.Second
+	// brokerTimeout is how long one broker has to answer at start-up.
+	brokerTimeout = 5 * time.Second
 
 	// metadataAge keeps kgo's cache from naming a leader that has been replaced.
 	metadataAge = 100 * time.Millisecond
@@ -50,7 +50,7 @@ type found struct {
 // If only some leaders are unreachable, it waits for the cluster to replace them.
 func (s *source) lookUp(ctx context.Context, w wanted) (found, error) {
 	t, closeTier, err := s.openTier(ctx, w,
-		kgo.DialTimeout(brokerPatience), kgo.RequestTimeoutOverhead(brokerPatience), kgo.RetryTimeout(brokerPatience), kgo.RequestRetries(2),
+		kgo.DialTimeout(brokerTimeout), kgo.RequestTimeoutOverhead(brokerTimeout), kgo.RetryTimeout(brokerTimeout), kgo.RequestRetries(2),
 		kgo.MetadataMinAge(metadataAge))
 	if err != nil {
 		return found{}, err

@@ -17,9 +17,9 @@ const (
 	// stalls, rebalances and its progress.
 	stepPeriod = 200 * time.Millisecond
 
-	// StopPatience is how long the last save of progress is tried after a signal. It
+	// StopTimeout is how long the last save of progress is tried after a signal. It
 	// covers the election of a group's coordinator, and fits Kubernetes's 30 seconds.
-	StopPatience = 22 * time.Second
+	StopTimeout = 22 * time.Second
 )
 
 var (
@@ -60,15 +60,15 @@ func (l *loop) run(ctx context.Context) error {
 }
 
 // lastSaveContext returns the context for the last save of progress. It ends after
-// --stall-timeout or StopPatience, whichever is longer, and at most StopPatience after a
-// signal. If the run has failed on a stall, it ends after brokerPatience.
+// --stall-timeout or StopTimeout, whichever is longer, and at most StopTimeout after a
+// signal. If the run has failed on a stall, it ends after brokerTimeout.
 func (l *loop) lastSaveContext(run context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.Background())
-	context.AfterFunc(run, func() { time.AfterFunc(StopPatience, cancel) })
+	context.AfterFunc(run, func() { time.AfterFunc(StopTimeout, cancel) })
 	if timeout := l.triage.stallTimeout; l.triage.stalled {
-		time.AfterFunc(brokerPatience, cancel)
+		time.AfterFunc(brokerTimeout, cancel)
 	} else if timeout > 0 {
-		time.AfterFunc(max(timeout, StopPatience), cancel)
+		time.AfterFunc(max(timeout, StopTimeout), cancel)
 	}
 	return ctx, cancel
 }

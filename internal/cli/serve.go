@@ -176,8 +176,8 @@ func (s *serveFlags) run(cmd *cobra.Command) error {
 	log.printf("listening on %s", bootstrap)
 
 	<-ctx.Done()
-	log.printf("draining: requests in flight have %v to finish", StopPatience)
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), StopPatience)
+	log.printf("draining: requests in flight have %v to finish", StopTimeout)
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), StopTimeout)
 	defer cancel()
 	if err := g.Shutdown(drain); err != nil {
 		// Clients repeat a request whose connection closes, so the stop has still succeeded.

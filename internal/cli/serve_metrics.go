@@ -22,7 +22,7 @@ func serveMetrics(addr string, g *gateway.Gateway) (bound net.Addr, stop func(),
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), brokerPatience)
+		ctx, cancel := context.WithTimeout(r.Context(), brokerTimeout)
 		defer cancel()
 		if err := g.Health(ctx); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)

@@ -79,12 +79,12 @@ func (w *waitReporter) unresponsiveLeaders(stats consumer.Stats) map[partitionKe
 			}
 			assignedAt[key] = due
 		}
-		if unfinished(p) && now.Sub(due) > brokerPatience {
+		if unfinished(p) && now.Sub(due) > brokerTimeout {
 			silent[key] = fmt.Errorf("the leader of %s-%d does not answer", p.Topic, p.Partition)
 		}
 	}
 	w.assignedAt = assignedAt
-	if w.group && time.Since(w.began)-time.Duration(w.lastAnswer.Load()) > w.checkPeriod+brokerPatience {
+	if w.group && time.Since(w.began)-time.Duration(w.lastAnswer.Load()) > w.checkPeriod+brokerTimeout {
 		silent[wholeCluster] = errNoBrokerAnswers
 	}
 	return silent

@@ -120,9 +120,11 @@ func ViewWait(tries int) time.Duration {
 	return min(firstViewWait<<min(tries-1, 10), longestViewWait)
 }
 
-// Doubt drops the cached segment metadata that may have caused a read to fail with err,
+// ForgetSegments drops the cached segment metadata that may have caused a read to fail with err,
 // so that the next attempt looks the segment up again.
-func (p *Partition) Doubt(ctx context.Context, err error) { p.locator.Doubt(ctx, err) }
+func (p *Partition) ForgetSegments(ctx context.Context, err error) {
+	p.locator.ForgetSegments(ctx, err)
+}
 
 // mayFallBack reports whether a broker may be asked for a tiered offset.
 func (p *Partition) mayFallBack(offset int64) bool {

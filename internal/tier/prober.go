@@ -130,7 +130,7 @@ func (w *waiter) probe(ctx context.Context) bool {
 	}
 	if ctx.Err() == nil {
 		failure := NewStorageError(w.key, at.Offset, err)
-		w.Doubt(ctx, err)
+		w.ForgetSegments(ctx, err)
 		t.cfg.Observer.Log(kgo.LogLevelInfo, "storage is still failing", w.key, failure.Error())
 		if !w.mayFallBack(at.Offset) {
 			w.report(failure)

@@ -196,7 +196,7 @@ func (r *reader) recover(ctx context.Context, err error, was *leader.View) bool 
 	if !v.Live() && errors.Is(err, pipeline.ErrOpenAtEnd) {
 		return r.finish(Step{Undecided: failure}, nil)
 	}
-	r.Doubt(ctx, err)
+	r.ForgetSegments(ctx, err)
 	switch action := r.noteFailure(failure); {
 	case action == retryAtOnce:
 		return true

@@ -133,7 +133,7 @@ func (l Log) eachTimestamp(ctx context.Context, from int64, visit pipeline.Times
 	v := l.View()
 	from, err := l.tier.engine.TieredTimestamps(ctx, l.source(), from, visit)
 	if err != nil && !errors.Is(err, locate.ErrNotTiered) { // retry once, as a read does
-		l.Doubt(ctx, err)
+		l.ForgetSegments(ctx, err)
 		from, err = l.tier.engine.TieredTimestamps(ctx, l.source(), from, visit)
 	}
 	if hole, ok := errors.AsType[*locate.HoleError](err); ok && l.tier.cfg.SkipHoles {

@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	// A user delegation key is asked for with delegationLife to spare. It starts clockSkew ago.
+	// A user delegation key lasts delegationLife longer than the URL that needs it, so that it
+	// serves later URLs too. It is valid from clockSkew ago, in case Azure's clock is behind.
 	delegationLife = time.Hour
 	clockSkew      = 15 * time.Minute
 )

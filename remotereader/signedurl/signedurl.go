@@ -41,7 +41,7 @@ type Store struct {
 
 // A slot holds one key's URL, so that parallel reads share one signature.
 type slot struct {
-	turn chan struct{} // holds a value while a read is looking at url or signing
+	lock chan struct{} // holds a value while a read is looking at url or signing
 	url  atomic.Pointer[signed]
 }
 
@@ -105,15 +105,15 @@ func (s *Store) slotFor(key string) *slot {
 		if len(s.slots) == maxCachedURLs {
 			clear(s.slots) // the few keys still in use are signed again
 		}
-		s.slots[key] = &slot{turn: make(chan struct{}, 1)}
+		s.slots[key] = &slot{lock: make(chan struct{}, 1)}
 	}
 	return s.slots[key]
 }
 
 func (s *Store) urlFor(ctx context.Context, key string, slot *slot) (*signed, error) {
 	select {
-	case slot.turn <- struct{}{}:
-		defer func() { <-slot.turn }()
+	case slot.lock <- struct{}{}:
+		defer func() { <-slot.lock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

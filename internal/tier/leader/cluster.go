@@ -85,7 +85,7 @@ func (c *Cluster) leader(id int32) *batcher {
 		c.leaders[id] = &batcher{wg: &c.wg, round: func(queries []*query) {
 			broker := c.broker(id)
 			listBounds(c.ctx, broker, queries)
-			probe(c.ctx, broker, queries)
+			fetchWatermarks(c.ctx, broker, queries)
 			traceLineages(c.ctx, broker, queries)
 		}}
 	}

@@ -77,7 +77,8 @@ func (f Fetch) partition(v *View) kmsg.FetchRequestTopicPartition {
 	return p
 }
 
-// send repeats a fetch that a quota has emptied: such a reply names no topic at all.
+// send repeats a fetch while the broker is throttling this client. A throttled reply names
+// no topic at all.
 func send(ctx context.Context, broker timed, req *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
 	for {
 		resp, err := req.RequestWith(ctx, broker)
@@ -93,10 +94,10 @@ func send(ctx context.Context, broker timed, req *kmsg.FetchRequest) (*kmsg.Fetc
 	}
 }
 
-// probe fetches at each partition's high watermark. Unlike ListOffsets that
+// fetchWatermarks fetches at each partition's high watermark. Unlike ListOffsets that
 // needs Read permission and checks the topic ID, and its reply has all the
 // watermarks of one moment.
-func probe(ctx context.Context, broker timed, queries []*query) {
+func fetchWatermarks(ctx context.Context, broker timed, queries []*query) {
 	f := Fetch{MaxBytes: 1, Committed: true, Locate: true}
 	req := f.request()
 	pending := make(map[Key]*query)

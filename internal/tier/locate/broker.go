@@ -36,7 +36,7 @@ func (p Source) fromBroker(ctx context.Context, v *leader.View, offset int64) (L
 	} else if err != nil {
 		return Location{}, fmt.Errorf("asking the leader for a location: %w", err)
 	}
-	told, ok, err := kip1248.ParseLocation(reply)
+	given, ok, err := kip1248.ParseLocation(reply)
 	switch {
 	case err != nil:
 		return Location{}, fmt.Errorf("%w: %w", errDeclined, err)
@@ -46,22 +46,22 @@ func (p Source) fromBroker(ctx context.Context, v *leader.View, offset int64) (L
 		return Location{}, errGatewayLacks
 	case !ok:
 		return Location{}, errDeclined
-	case told.Format != kip1248.FormatApacheKafkaV1:
-		return Location{}, fmt.Errorf("%w: it named the storage format %q", errDeclined, told.Format)
+	case given.Format != kip1248.FormatApacheKafkaV1:
+		return Location{}, fmt.Errorf("%w: it named the storage format %q", errDeclined, given.Format)
 	}
 	loc, err := choose(fromSlice([]remotereader.Segment{{
-		Partition: v.Partition, ID: told.SegmentID, StartOffset: told.StartOffset, EndOffset: told.EndOffset,
-		Size: told.Size, MaxTimestamp: told.MaxTimestamp, CustomMetadata: told.CustomMetadata, TxnIndexEmpty: told.TxnIndexEmpty,
+		Partition: v.Partition, ID: given.SegmentID, StartOffset: given.StartOffset, EndOffset: given.EndOffset,
+		Size: given.Size, MaxTimestamp: given.MaxTimestamp, CustomMetadata: given.CustomMetadata, TxnIndexEmpty: given.TxnIndexEmpty,
 	}}, nil), v, offset)
-	loc.Until = min(loc.Until, told.LastOffset+1)
+	loc.Until = min(loc.Until, given.LastOffset+1)
 	if committed {
 		loc.Until = min(loc.Until, reply.LastStableOffset)
 	}
 	if err != nil || loc.Until <= offset {
-		return Location{}, fmt.Errorf("%w: segment %s does not hold offset %d", errDeclined, told.SegmentID, offset)
+		return Location{}, fmt.Errorf("%w: segment %s does not hold offset %d", errDeclined, given.SegmentID, offset)
 	}
-	loc.Position = told.Position
-	loc.Aborted, loc.AbortedKnown = abortedIn(reply), committed && !told.AbortedOmitted
+	loc.Position = given.Position
+	loc.Aborted, loc.AbortedKnown = abortedIn(reply), committed && !given.AbortedOmitted
 	return loc, nil
 }
 

@@ -97,9 +97,9 @@ func (p *Partition) viewFromLeader(ctx context.Context, old *leader.View) (*lead
 	return v, nil
 }
 
-// Doubt drops the cached segment metadata that may have caused a read to fail with err,
+// ForgetSegments drops the cached segment metadata that may have caused a read to fail with err,
 // so that the next Locate looks the segment up again.
-func (p *Partition) Doubt(ctx context.Context, err error) {
+func (p *Partition) ForgetSegments(ctx context.Context, err error) {
 	if p.locating.Acquire(ctx, 1) != nil {
 		return
 	}
