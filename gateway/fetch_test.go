@@ -133,6 +133,7 @@ func TestRepliesKeepWithinMaxBytesUnlessOneBatchIsLarger(t *testing.T) {
 		for _, maxBytes := range []int32{1, 700, 1000, 5000, 20_000} {
 			served := make(map[int32]bool)
 			for range 6 {
+				synctest.Wait() // for the read-ahead
 				req := fetchOf(0, 0, 0)
 				req.MaxBytes = maxBytes
 				resp := req.ResponseKind().(*kmsg.FetchResponse)

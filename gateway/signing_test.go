@@ -12,7 +12,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/testing/corpus"
@@ -21,7 +20,6 @@ import (
 	"github.com/ktier/ktier/internal/testing/polltest"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/aiven"
-	"github.com/ktier/ktier/remotereader/s3"
 	"github.com/ktier/ktier/remotereader/signedurl"
 )
 
@@ -44,13 +42,11 @@ func TestAConsumerWithNoCredentialsReadsTheCorpora(t *testing.T) {
 			opts := embedded.Options{}
 			login := withReader(&opts, names...)
 			cluster := recorded.Start(t, c, opts)
-			bucket, err := s3.Open(t.Context(), embedded.S3Bucket, s3.Options{
-				Region: embedded.S3Region, Endpoint: cluster.S3Endpoint(), PathStyle: true,
-				Credentials: credentials.NewStaticCredentialsProvider("id", "secret", ""),
-			})
-			must(t, err)
-			defer bucket.Close()
-			g := open(t, cluster.ReaderOver(bucket), Config{Brokers: cluster.ClientOpts(), SignURL: bucket.SignURL})
+			// That server checks no signature, and a cloud's SDK here would reach users' go.sum.
+			sign := func(_ context.Context, key string, _ time.Duration) (string, error) {
+				return cluster.S3Endpoint() + (&url.URL{Path: path.Join("/", embedded.S3Bucket, key)}).EscapedPath(), nil
+			}
+			g := open(t, cluster.Reader(), Config{Brokers: cluster.ClientOpts(), SignURL: sign})
 			through := []kgo.Opt{kgo.SeedBrokers(listen(t, g)), login}
 			store := signedurl.New(signerThrough(t, through...), signedurl.Options{})
 			defer store.Close()

@@ -5,8 +5,8 @@ from kafka import KafkaConsumer, TopicPartition
 import driver
 
 
-def poll(consumer, limit=None):
-    records = [r for batch in consumer.poll(100, limit).values() for r in batch]
+def poll(consumer, limit=None, timeout_ms=100):
+    records = [r for batch in consumer.poll(timeout_ms, limit).values() for r in batch]
     for r in records:
         driver.emit(r.topic, r.partition, r.offset, r.timestamp, r.leader_epoch, r.key, r.value, r.headers)
     return len(records)
@@ -32,7 +32,8 @@ def read(address, isolation, spans):
 def read_in_group(address, group, topic, count):
     consumer = KafkaConsumer(topic, bootstrap_servers=address, group_id=group, auto_offset_reset="earliest", enable_auto_commit=False)
     while count > 0:
-        count -= poll(consumer, count)
+        # kafka-python 3.0.13 never takes up its assignment if the join ends between two polls.
+        count -= poll(consumer, count, timeout_ms=100_000)
     consumer.commit()
     consumer.close()
 
