@@ -25,7 +25,11 @@ func (w *world) checkBudget(c *client) {
 	if w.Size == repetitive {
 		time.Sleep(150 * time.Millisecond) // so that the client reads ahead as far as it will
 	}
-	if counted, waiting := c.Stats().Memory, c.BufferedFetchBytes(); max(counted, waiting) > mostHeld {
+	var chunk int64 // of the layout, which is opened whole even if it is larger than the budget
+	if w.ChunkSize > leastBudget {
+		chunk = int64(w.ChunkSize)
+	}
+	if counted, waiting := c.Stats().Memory, c.BufferedFetchBytes(); max(counted-chunk, waiting) > mostHeld {
 		w.failf("with a budget of %d bytes, %d are in use and %d wait for a poll", leastBudget, counted, waiting)
 	}
 }
