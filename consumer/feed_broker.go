@@ -83,7 +83,7 @@ func (p *partition) handleBrokerError(ctx context.Context, err error, progressed
 	outOfRange := errors.Is(err, kerr.OffsetOutOfRange)
 	loss, diverged := errors.AsType[*kgo.ErrDataLoss](err)
 	switch {
-	case diverged && loss.ResetTo < tail.Offset:
+	case diverged && cutsOff(loss, tail):
 		return p.truncate(ctx, kgo.EpochOffset{Epoch: loss.ResetToEpoch, Offset: loss.ResetTo})
 	case !p.tailIsInLog():
 		return true // the feed calls checkTail next, which moves the tail
@@ -97,6 +97,13 @@ func (p *partition) handleBrokerError(ctx context.Context, err error, progressed
 		p.report(ctx, err)
 	}
 	return await.Sleep(ctx, tier.Backoff(p.brokerErrors))
+}
+
+// cutsOff reports whether a truncation that franz-go found removes records before tail.
+// franz-go can hand the error over late, when the partition has gone back and read on in a
+// newer epoch, or has been moved by a seek. Going back then would repeat records.
+func cutsOff(loss *kgo.ErrDataLoss, tail kgo.EpochOffset) bool {
+	return loss.ResetTo < tail.Offset && tail.Epoch >= 0 && tail.Epoch <= loss.ConsumedToEpoch
 }
 
 // fallBack reads tiered data through the broker until storage is worth trying
