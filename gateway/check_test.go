@@ -129,6 +129,9 @@ func TestWhatOnlyASidecarsBucketHasIsNeverOutOfRange(t *testing.T) {
 }
 
 func TestARequestForManyPartitionsStartsFewChecks(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow under the race detector")
+	}
 	inBubble(t, embedded.Options{}, Config{}, 1, func(t *testing.T, r *rig) {
 		var most atomic.Int64
 		r.OnReply(func(int32, kmsg.Request, kmsg.Response) { most.Store(max(most.Load(), int64(runtime.NumGoroutine()))) })

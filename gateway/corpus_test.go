@@ -30,6 +30,9 @@ func checkCorpus(t *testing.T, c *corpus.Cluster, opts []kgo.Opt) {
 }
 
 func TestTheCorporaReadAsFromKafka(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow under the race detector")
+	}
 	// These send Fetch versions 4, 11, 12 and the newest.
 	for i, versions := range []*kversion.Versions{kversion.V0_11_0(), kversion.V2_4_0(), kversion.V2_8_0(), kversion.Stable()} {
 		c := corpus.Load(t, corpus.Names[i%2])

@@ -19,6 +19,9 @@ import (
 )
 
 func TestWithNoBrokerTheCorporaReadToTheEndOfTheBucket(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow under the race detector")
+	}
 	for _, name := range corpus.Names {
 		c := corpus.Load(t, name)
 		synctest.Test(t, func(t *testing.T) {

@@ -32,6 +32,9 @@ func signerThrough(t *testing.T, opts ...kgo.Opt) signedurl.SignFunc {
 }
 
 func TestAConsumerWithNoCredentialsReadsTheCorpora(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow under the race detector")
+	}
 	for _, name := range corpus.Names {
 		t.Run(name, func(t *testing.T) {
 			c := corpus.Load(t, name)

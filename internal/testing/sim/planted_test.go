@@ -50,6 +50,7 @@ var plantedBugs = []struct {
 	}},
 	{"read-ahead kept after an unclean election", []edit{
 		{"consumer/watch.go", "!v.Extends(old)", "false"},
+		{"internal/tier/cursor.go", "!v.Extends(c.view)", "false"},
 	}},
 	{"aborts taken from a dead branch", []edit{
 		{"internal/tier/pipeline/indexscan.go", "entry.LastOffset >= loc.From && entry.LastOffset < loc.Until", "entry.LastOffset >= loc.From"},
@@ -127,7 +128,7 @@ func TestPlantedBugs(t *testing.T) {
 	}
 	for _, bug := range plantedBugs {
 		t.Run(bug.name, func(t *testing.T) {
-			args := []string{"test", "-vet=off", "-count=1", "-overlay", overlay(t, bug.edits), "-run", "TestSimulation", ".", "-seeds", "10000"}
+			args := []string{"test", "-vet=off", "-count=1", "-overlay", overlay(t, bug.edits), "-run", "TestSimulation", ".", "-seeds", "100000", "-timeout", "0"}
 			out, _ := exec.CommandContext(t.Context(), "go", args...).CombinedOutput() // the output says how it went
 			found := failedSeed.FindSubmatch(out)
 			if found == nil {

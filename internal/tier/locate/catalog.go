@@ -160,10 +160,12 @@ func (c *catalog) describe(ctx context.Context, entries []*Entry) error {
 	var failures atomic.Int64
 	var group errgroup.Group
 	var err error
+	met := make(map[*Entry]bool) // a listing can name a segment twice
 	for _, e := range entries {
-		if e.tried() {
+		if met[e] || e.tried() {
 			continue
 		}
+		met[e] = true
 		weight := min(1+e.Size/describeBytes, describeAtOnce)
 		if err = c.finder.describing.Acquire(ctx, weight); err != nil {
 			break
