@@ -3,12 +3,12 @@ package consumer
 import (
 	"context"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/internal/franz"
 	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/wire/message"
 )
 
 type commitFunc = func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error)
@@ -175,23 +175,9 @@ func accepted(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) ma
 
 func (c *Client) commit(ctx context.Context, positions offsets) (failure error) {
 	c.CommitOffsetsSync(ctx, positions, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, err error) {
-		failure = commitError(resp, err)
+		failure = message.CommitError(resp, err)
 	})
 	return failure
-}
-
-func commitError(resp *kmsg.OffsetCommitResponse, err error) error {
-	if err != nil {
-		return err
-	}
-	for _, topic := range resp.Topics {
-		for _, p := range topic.Partitions {
-			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // MarkCommitRecords behaves as it does in kgo.

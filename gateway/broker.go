@@ -109,7 +109,7 @@ func (b *realBroker) receive(ctx context.Context, r *request, held *lease) (kmsg
 		return nil, fmt.Errorf("the broker answered request %d, not %d", id, r.correlationID)
 	}
 	if hasReplyTags(resp) {
-		skipTags(&in)
+		kmsg.SkipTags(&in)
 	}
 	if peek := in; kmsg.Key(r.Key()) == kmsg.ApiVersions && peek.Int16() == kerr.UnsupportedVersion.Code {
 		resp.SetVersion(0) // a broker refuses a version in the one form that all clients know

@@ -111,7 +111,7 @@ func (p *partition) check(pause time.Duration, offset int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.checking, p.checked, p.failure = nil, time.Now(), err
-	if p.replaced = errors.Is(err, locate.ErrRecreated); err == nil {
+	if err == nil {
 		p.doubts, p.untieredFrom, p.seenEnd, p.endInDoubt = p.doubts-doubts, untieredFrom, 0, openEnd != nil
 	}
 }

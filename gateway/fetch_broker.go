@@ -17,6 +17,14 @@ func (p *fetchPart) permitted() bool {
 	return p.route == toStorage && p.reply != nil && p.reply.ErrorCode == 0
 }
 
+// readableEnd returns the offset before which this client must stop, by the broker's answer.
+func (f *fetch) readableEnd(p *fetchPart) int64 {
+	if f.committed {
+		return min(p.reply.HighWatermark, p.reply.LastStableOffset)
+	}
+	return p.reply.HighWatermark
+}
+
 // forBroker returns the request to send on. A probed partition is fetched at the log's end,
 // where the broker makes all its checks of this user and reads nothing remote.
 func (f *fetch) forBroker(routes map[route]bool, allowance int32) *kmsg.FetchRequest {

@@ -111,11 +111,7 @@ type batchBuffer struct {
 // serve moves a partition's batches that are ready into the reply. noWait is a context that
 // has ended.
 func (f *fetch) serve(noWait context.Context, read *storagePart, out *batchBuffer) error {
-	reply := read.part.reply
-	end := reply.HighWatermark
-	if f.committed {
-		end = min(end, reply.LastStableOffset)
-	}
+	reply, end := read.part.reply, f.readableEnd(read.part)
 	from := len(out.bytes)
 	var marks []pipeline.RawBatch // the aborted batches and the markers, without their data
 	for len(read.batches) > 0 && read.batches[0].LastOffset < end {

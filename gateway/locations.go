@@ -143,10 +143,7 @@ func (f *fetch) eachPermitted(fn func(*fetchPart)) {
 // addLocation puts the location of a partition's offset in its reply, and routes it nowhere
 // else. If there is none it returns why, or 0 for an offset that is not tiered.
 func (f *fetch) addLocation(ctx context.Context, p *fetchPart) (errorCode int16) {
-	v, end := p.view, p.reply.HighWatermark
-	if f.committed {
-		end = min(end, p.reply.LastStableOffset)
-	}
+	v, end := p.view, f.readableEnd(p)
 	switch epoch := p.CurrentLeaderEpoch; {
 	case epoch >= 0 && epoch < v.LeaderEpoch:
 		return kerr.FencedLeaderEpoch.Code

@@ -59,7 +59,6 @@ type partition struct {
 	checked  time.Time       // when the last check ended
 	doubts   int             // how often the view has proved out of date since a check that worked began
 	failure  error           // why the last check failed
-	replaced bool            // its topic has been deleted and created again
 
 	// untieredFrom is an offset from which the broker serves. Each check sets it, and a cursor
 	// that meets the end of the tier lowers it.

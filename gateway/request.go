@@ -97,7 +97,7 @@ func parseHead(head []byte, size int64) (*request, error) {
 		r.clientID = in.NullableString()
 	}
 	if r.IsFlexible() {
-		skipTags(&in)
+		kmsg.SkipTags(&in)
 	}
 	r.header = append(r.header, head[:len(head)-len(in.Src)]...)
 	if kmsg.Key(key) == kmsg.Produce {
@@ -122,13 +122,6 @@ func (r *request) sibling(req kmsg.Request) *request {
 		header = append(header, 0)
 	}
 	return &request{Request: req, header: header, correlationID: r.correlationID}
-}
-
-func skipTags(in *kbin.Reader) {
-	for n := in.Uvarint(); n > 0 && in.Ok(); n-- {
-		in.Uvarint()
-		in.Span(int(in.Uvarint()))
-	}
 }
 
 // parsingLarge lets one large request be parsed at a time. kmsg believes an array's length

@@ -166,7 +166,7 @@ func (w *wire) receive(resp kmsg.Response) int {
 		w.in = id
 	}
 	if hasReplyTags(resp) {
-		skipTags(&in)
+		kmsg.SkipTags(&in)
 	}
 	must(w.t, resp.ReadFrom(in.Src))
 	return len(message)

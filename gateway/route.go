@@ -1,12 +1,14 @@
 package gateway
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/internal/tier/leader"
+	"github.com/ktier/ktier/internal/tier/locate"
 )
 
 // A route is where one partition of a Fetch is served from.
@@ -33,7 +35,7 @@ func (p *partition) route(at kgo.EpochOffset, leaderEpoch int32, committed bool)
 	switch {
 	case p.failure != nil && p.g.cfg.NoBroker:
 		return toBroker, nil // which names the error
-	case p.replaced || p.failure == nil && (v == nil || p.expired(v)):
+	case errors.Is(p.failure, locate.ErrRecreated) || p.failure == nil && (v == nil || p.expired(v)):
 		return toNowhere, nil
 	case v != nil && p.untiered(v, at.Offset):
 		return toBroker, v

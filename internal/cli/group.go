@@ -10,12 +10,12 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/await"
+	"github.com/ktier/ktier/internal/wire/message"
 )
 
 // commitRetry is the pause between attempts at the last commit.
@@ -48,7 +48,7 @@ func (g *groupSaver) options() []kgo.Opt {
 		kgo.OnOffsetsFetched(g.noteCommits),
 		kgo.AutoCommitCallback(func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, err error) {
 			// kgo returns context.Canceled bare, for a commit that another replaced.
-			if err := commitError(resp, err); err != nil && err != context.Canceled { //nolint:errorlint
+			if err := message.CommitError(resp, err); err != nil && err != context.Canceled { //nolint:errorlint
 				g.log.notify("failed commits", fmt.Sprintf("warning: a commit failed: %v", err))
 			}
 		}),
@@ -69,20 +69,6 @@ func (g *groupSaver) noteCommits(_ context.Context, _ *kgo.Client, resp *kmsg.Of
 				g.log.printf("warning: group %s has commits, which win over --from %s: %s-%d goes on at offset %d; to start afresh, use a new group",
 					g.flags.group, g.flags.from.text, g.flags.topic, p.Partition, p.Offset)
 			})
-		}
-	}
-	return nil
-}
-
-func commitError(resp *kmsg.OffsetCommitResponse, err error) error {
-	if err != nil {
-		return err
-	}
-	for _, topic := range resp.Topics {
-		for _, p := range topic.Partitions {
-			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
-				return err
-			}
 		}
 	}
 	return nil
@@ -138,7 +124,7 @@ func (g *groupSaver) commitMarks(ctx context.Context, client *consumer.Client) e
 		return ok && commit.Err == nil && commit.At >= mark.Offset && (commit.LeaderEpoch < 0 || commit.LeaderEpoch >= mark.Epoch)
 	})
 	client.CommitOffsetsSync(ctx, ahead.byTopic(), func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, failure error) {
-		err = commitError(resp, failure)
+		err = message.CommitError(resp, failure)
 	})
 	return err
 }

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/internal/wire/message"
 )
 
 func TestStripLeavesOnlyOtherTags(t *testing.T) {
@@ -17,7 +19,7 @@ func TestStripLeavesOnlyOtherTags(t *testing.T) {
 		t.Fatal("a flag was not set")
 	}
 	Strip(&req)
-	if _, kept := find(&req.UnknownTags, 99); !kept || req.UnknownTags.Len() != 1 {
+	if _, kept := message.Tag(&req.UnknownTags, 99); !kept || req.UnknownTags.Len() != 1 {
 		t.Errorf("left %+v", req.UnknownTags)
 	}
 }

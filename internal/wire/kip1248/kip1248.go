@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ktier/ktier/internal/wire/message"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -74,14 +75,14 @@ func SetRequest(req *kmsg.FetchRequest, formats ...string) {
 
 // ParseRequest reports whether req asks for locations, and in which formats.
 func ParseRequest(req *kmsg.FetchRequest) (formats []string, requested bool, err error) {
-	flag, ok := find(&req.UnknownTags, tagRequested)
+	flag, ok := message.Tag(&req.UnknownTags, tagRequested)
 	if ok && len(flag) != 1 {
 		return nil, false, fmt.Errorf("KIP-1248 request flag has %d bytes, want 1", len(flag))
 	}
 	if !ok || flag[0] == 0 {
 		return nil, false, nil
 	}
-	list, ok := find(&req.UnknownTags, tagFormats)
+	list, ok := message.Tag(&req.UnknownTags, tagFormats)
 	if !ok {
 		return nil, true, nil
 	}
@@ -127,7 +128,7 @@ func SetLocation(p *kmsg.FetchResponseTopicPartition, l Location) {
 // format, that the range holds its fetch offset, and the position, which can be
 // as wrong as the index that it came from.
 func ParseLocation(p *kmsg.FetchResponseTopicPartition) (l Location, ok bool, err error) {
-	data, ok := find(&p.UnknownTags, tagLocation)
+	data, ok := message.Tag(&p.UnknownTags, tagLocation)
 	if !ok {
 		return Location{}, false, nil
 	}
@@ -165,15 +166,6 @@ func ParseLocation(p *kmsg.FetchResponseTopicPartition) (l Location, ok bool, er
 }
 
 func isSet(tags *kmsg.Tags, tag uint32) bool {
-	flag, _ := find(tags, tag)
+	flag, _ := message.Tag(tags, tag)
 	return len(flag) == 1 && flag[0] != 0
-}
-
-func find(tags *kmsg.Tags, tag uint32) (data []byte, ok bool) {
-	tags.Each(func(t uint32, d []byte) {
-		if t == tag {
-			data, ok = d, true
-		}
-	})
-	return data, ok
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ktier/ktier/internal/wire/message"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -42,7 +43,7 @@ func documented(t *testing.T, name string) []byte {
 func encoded(l Location) []byte {
 	var p kmsg.FetchResponseTopicPartition
 	SetLocation(&p, l)
-	data, _ := find(&p.UnknownTags, tagLocation)
+	data, _ := message.Tag(&p.UnknownTags, tagLocation)
 	return data
 }
 

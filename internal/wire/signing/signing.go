@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/internal/wire/message"
 )
 
 // MinVersion is the first version of Metadata in which a gateway signs. A broker looks
@@ -30,7 +32,7 @@ func SetKey(req *kmsg.MetadataRequest, key string) { req.UnknownTags.Set(tagKey,
 
 // Key returns the key for which req asks a URL, if it does.
 func Key(req *kmsg.MetadataRequest) (key string, ok bool) {
-	data, ok := find(&req.UnknownTags, tagKey)
+	data, ok := message.Tag(&req.UnknownTags, tagKey)
 	return string(data), ok
 }
 
@@ -42,7 +44,7 @@ func SetSignature(resp *kmsg.MetadataResponse, s Signature) {
 
 // ParseSignature returns the signature in a reply, if it has one.
 func ParseSignature(resp *kmsg.MetadataResponse) (s Signature, ok bool, err error) {
-	data, ok := find(&resp.UnknownTags, tagSignature)
+	data, ok := message.Tag(&resp.UnknownTags, tagSignature)
 	if !ok {
 		return Signature{}, false, nil
 	}
@@ -52,13 +54,4 @@ func ParseSignature(resp *kmsg.MetadataResponse) (s Signature, ok bool, err erro
 		return Signature{}, false, errors.New("the gateway's signed URL is malformed")
 	}
 	return s, true, nil
-}
-
-func find(tags *kmsg.Tags, tag uint32) (data []byte, ok bool) {
-	tags.Each(func(t uint32, d []byte) {
-		if t == tag {
-			data, ok = d, true
-		}
-	})
-	return data, ok
 }
