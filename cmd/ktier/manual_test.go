@@ -62,8 +62,10 @@ func TestTheManualsCommands(t *testing.T) {
 	})
 	pages, err := filepath.Glob("../../docs/*.md")
 	must(t, err)
+	recipes, err := filepath.Glob("../../docs/tasks/*.md")
+	must(t, err)
 	ran := 0
-	for _, page := range append(pages, "../../README.md") {
+	for _, page := range slices.Concat(pages, recipes, []string{"../../README.md"}) {
 		text, err := os.ReadFile(page)
 		must(t, err)
 		for _, block := range shellBlock.FindAllStringSubmatch(string(text), -1) {
