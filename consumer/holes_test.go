@@ -127,7 +127,7 @@ func TestAnUnreadableSegmentWithNoBroker(t *testing.T) {
 		bucket, err := tier.New(w.Context(), tier.Config{Config: pipeline.Config{Reader: w.reader(), Memory: 64 << 20}})
 		w.must(err)
 		defer bucket.Close()
-		verdict, err := survey.Topic{Name: worldTopic, Tier: bucket}.Scan(w.Context())
+		verdict, err := survey.Topic{Name: worldTopic, Tier: bucket}.Scan(w.Context(), func(int32, int64) {})
 		if w.must(err); verdict.OK || verdict.Segments < 2 ||
 			slices.ContainsFunc(verdict.Faults, func(f survey.Finding) bool { return f.Offset != harmed.StartOffset }) {
 			w.Errorf("verify gave %+v", verdict)

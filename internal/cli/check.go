@@ -50,7 +50,7 @@ the run. The exit status is 1 if there is a problem, and each names its fix.`,
 }
 
 func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
-	ctx, log := cmd.Context(), newConsole(cmd.ErrOrStderr())
+	ctx, log := cmd.Context(), consoleOf(cmd)
 	opts := append(append(src.options(), c.span.options()...), consumer.ReportLoss(!c.span.allowLoss && !c.span.acceptsTrimmedStart()),
 		consumer.Memory(c.memory), consumer.StorageRate(c.storageRate), consumer.ReuseBuffers()) // so that the sample runs as fast as consume would
 	switch topic, err := src.lookUp(ctx, c.wanted()); {

@@ -139,14 +139,7 @@ func (f *checkpointFile) save(client *consumer.Client, held positions) (known bo
 	plan.Label = f.label()
 	back := f.out.unwritten()
 	maps.Copy(back, held)
-	for i, r := range plan.Shards[0].Ranges {
-		if at, ok := back[partitionKey{r.Topic, r.Partition}]; ok {
-			if r.From, r.LeaderEpoch = at.Offset, nil; at.Epoch >= 0 {
-				r.LeaderEpoch = &at.Epoch
-			}
-			plan.Shards[0].Ranges[i] = r
-		}
-	}
+	moveBack(plan.Shards[0].Ranges, back)
 	if f.savedAt = time.Now(); reflect.DeepEqual(plan, f.saved) {
 		return true, nil
 	}

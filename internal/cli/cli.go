@@ -46,6 +46,8 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		Args:  cobra.NoArgs,
 		Run:   func(*cobra.Command, []string) { fmt.Fprintln(stdout, "ktier version", root.Version) },
 	})
+	root.PersistentFlags().Var(parsed(new(string), "name", "text", parseLogFormat), "log-format", "text or json, for what goes to standard error")
+	suggest(root, "log-format", "text", "json")
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -57,11 +59,12 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = failed(errInterrupted)
 	}
-	fmt.Fprintln(stderr, "ktier: error:", err)
+	log := consoleOf(root)
 	if _, ok := errors.AsType[failure](err); ok {
+		log.printf("error: %v", err)
 		return exitFailure
 	}
-	fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())
+	log.printf("error: %v\nSee '%s --help'.", err, cmd.CommandPath())
 	return exitUsage
 }
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func run(t *testing.T, args ...string) (status int, stdout, stderr string) {
+func runCommand(t *testing.T, args ...string) (status int, stdout, stderr string) {
 	t.Setenv("GOMEMLIMIT", "off")
 	var out, log strings.Builder
 	return Run(t.Context(), args, &out, &log), out.String(), log.String()
@@ -103,7 +103,7 @@ func TestBadUsageIsRefusedByName(t *testing.T) {
 		serve + "--topic-id t=AQIDBAUGBwgJCgsMDQ4PEA":                               "--topic-id needs --no-broker",
 		"serve --no-broker --storage file:///tmp --topic-id AQIDBAUGBwgJCgsMDQ4PEA": "takes TOPIC=ID",
 	} {
-		status, stdout, stderr := run(t, strings.Fields(line)...)
+		status, stdout, stderr := runCommand(t, strings.Fields(line)...)
 		if status != exitUsage || stdout != "" || !strings.Contains(stderr, want) || strings.Contains(stderr, "hunter2") {
 			t.Errorf("ktier %s: status %d, want an error with %q: %s", line, status, want, stderr)
 		}
@@ -128,7 +128,7 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 
 		"--sasl plain --sasl-user ann --sasl-password-file hunter2": "--sasl-password-file: cannot read",
 	} {
-		status, _, stderr := run(t, strings.Fields("consume --brokers 127.0.0.1:1 --storage file:///tmp --topic t "+flags)...)
+		status, _, stderr := runCommand(t, strings.Fields("consume --brokers 127.0.0.1:1 --storage file:///tmp --topic t "+flags)...)
 		if status != exitFailure || !strings.Contains(stderr, want) || strings.Contains(stderr, "hunter2") {
 			t.Errorf("%s: status %d, want an error with %q: %s", flags, status, want, stderr)
 		}
@@ -145,7 +145,7 @@ func TestHelpVersionAndCompletion(t *testing.T) {
 		"__complete consume --layout k":    "kafka-local",
 		"__complete plan --isolation read": "read_committed",
 	} {
-		if status, stdout, _ := run(t, strings.Fields(line)...); status != 0 || !strings.Contains(stdout, want) {
+		if status, stdout, _ := runCommand(t, strings.Fields(line)...); status != 0 || !strings.Contains(stdout, want) {
 			t.Errorf("ktier %s: status %d, want %q in %s", line, status, want, stdout)
 		}
 	}

@@ -1,15 +1,20 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
 	"golang.org/x/term"
 )
 
@@ -26,6 +31,7 @@ const (
 type console struct {
 	mu     sync.Mutex
 	w      io.Writer
+	json   *slog.Logger             // nil unless --log-format is json
 	bar    *progressbar.ProgressBar // nil unless one is showing
 	floods map[string]*flood
 }
@@ -38,6 +44,24 @@ type flood struct {
 
 func newConsole(w io.Writer) *console { return &console{w: w, floods: make(map[string]*flood)} }
 
+// consoleOf returns a console for the command's standard error and --log-format.
+func consoleOf(cmd *cobra.Command) *console {
+	c := newConsole(cmd.ErrOrStderr())
+	if format, _ := parseLogFormat(cmd.Flag("log-format").Value.String()); format == "json" {
+		c.json = slog.New(slog.NewJSONHandler(c.w, nil))
+	}
+	return c
+}
+
+var parseLogFormat = oneOf("text", "json")
+
+// logger is for a library that logs through slog.
+func (c *console) logger() *slog.Logger {
+	return cmp.Or(c.json, slog.New(slog.NewTextHandler(c.w, nil)))
+}
+
+func (c *console) canShowBar() bool { return c.json == nil && isTerminal(c.w) }
+
 func isTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
@@ -49,7 +73,25 @@ func (c *console) printf(format string, args ...any) {
 	c.line(fmt.Sprintf(format, args...))
 }
 
-func (c *console) line(text string) {
+// printFigures prints text. A JSON log also gets the figures, as fields.
+func (c *console) printFigures(text string, figures ...slog.Attr) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.line(text, figures...)
+}
+
+// line prints one message. In a JSON log, its "warning: " or "error: " becomes the level.
+func (c *console) line(text string, figures ...slog.Attr) {
+	if c.json != nil {
+		level := slog.LevelInfo
+		if rest, ok := strings.CutPrefix(text, "warning: "); ok {
+			text, level = rest, slog.LevelWarn
+		} else if rest, ok := strings.CutPrefix(text, "error: "); ok {
+			text, level = rest, slog.LevelError
+		}
+		c.json.LogAttrs(context.Background(), level, strings.TrimSpace(text), figures...)
+		return
+	}
 	if c.bar != nil {
 		_ = c.bar.Clear()
 	}

@@ -11,27 +11,23 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// onlyShard stands for a --shard that was not given.
-const onlyShard = -1
-
-// A job is what one run of consume is to read, and where it keeps its progress.
+// A job is what one consumer is to read, and where consume keeps its progress.
 type job struct {
 	opts            []kgo.Opt
 	saver           progressSaver
 	bounded         bool
+	inGroup         bool
 	addsPartitions  bool // it also reads partitions that are added to the topic
 	resumed         bool // from a checkpoint
 	boundsUnchecked bool // CheckBounds has yet to pass, so nothing may be printed
 }
 
-func (c *consumeFlags) chooseJob(ctx context.Context, src *source, out *output, log *console) (j job, err error) {
+func (c *consumeFlags) chooseJob(ctx context.Context, r *run, out *output) (j job, err error) {
+	src, log := r.src, r.log
 	j.saver = noSaver{}
 	var ranges []consumer.Range
 	if c.plan != "" {
 		if ranges, err = c.readShard(); err != nil {
-			return j, err
-		}
-		if err := c.adoptIsolation(ranges, c.plan); err != nil {
 			return j, err
 		}
 	}
@@ -57,7 +53,7 @@ func (c *consumeFlags) chooseJob(ctx context.Context, src *source, out *output, 
 		}
 	}
 	if c.plan != "" || j.resumed {
-		return j, c.takeRanges(ctx, src, &j, ranges)
+		return j, r.takeRanges(ctx, &j, ranges)
 	}
 
 	topic, err := src.lookUp(ctx, c.wanted())
@@ -75,7 +71,7 @@ func (c *consumeFlags) chooseJob(ctx context.Context, src *source, out *output, 
 	}
 	if c.group != "" {
 		group := newGroupSaver(c, out, log)
-		j.saver = group
+		j.saver, j.inGroup = group, true
 		j.opts = append(j.opts, kgo.ConsumeTopics(c.topic), kgo.ConsumeStartOffset(c.from.offset()))
 		j.opts = append(j.opts, group.options()...)
 		return j, nil
@@ -86,35 +82,21 @@ func (c *consumeFlags) chooseJob(ctx context.Context, src *source, out *output, 
 	return j, nil
 }
 
-func (c *consumeFlags) takeRanges(ctx context.Context, src *source, j *job, ranges []consumer.Range) error {
+func (r *run) takeRanges(ctx context.Context, j *job, ranges []consumer.Range) error {
 	for _, w := range wantedBy(ranges) {
-		if w.topic == c.topic && c.topicID != (remotereader.UUID{}) {
-			if w.id != (remotereader.UUID{}) && w.id != c.topicID {
-				return fmt.Errorf("--topic-id is %s, but the ranges to read are for %s", c.topicID, w.id)
+		if w.topic == r.topic && r.topicID != (remotereader.UUID{}) {
+			if w.id != (remotereader.UUID{}) && w.id != r.topicID {
+				return fmt.Errorf("--topic-id is %s, but the ranges to read are for %s", r.topicID, w.id)
 			}
-			w.id = c.topicID
+			w.id = r.topicID
 		}
-		if _, err := src.lookUp(ctx, w); err != nil {
+		if _, err := r.src.lookUp(ctx, w); err != nil {
 			return err
 		}
 	}
 	j.opts = []kgo.Opt{consumer.ConsumeRanges(ranges...)}
-	j.bounded = c.noBroker || !slices.ContainsFunc(ranges, func(r consumer.Range) bool { return r.Until == nil })
-	j.addsPartitions = !j.bounded && c.plan == "" && c.partitions == nil
-	return nil
-}
-
-// adoptIsolation takes the isolation level that a file's ranges record, if they do.
-func (c *consumeFlags) adoptIsolation(ranges []consumer.Range, file string) error {
-	for _, r := range ranges {
-		switch {
-		case r.Isolation == "":
-		case c.isolationGiven && r.Isolation != c.isolation:
-			return fmt.Errorf("%s was made for --isolation %s, and cannot be read at %s", file, r.Isolation, c.isolation)
-		default:
-			c.isolation, c.isolationGiven = r.Isolation, true
-		}
-	}
+	j.bounded = r.noBroker || !slices.ContainsFunc(ranges, func(r consumer.Range) bool { return r.Until == nil })
+	j.addsPartitions = !j.bounded && r.plan == "" && r.partitions == nil
 	return nil
 }
 
@@ -133,23 +115,6 @@ func wantedBy(ranges []consumer.Range) (all []wanted) {
 		slices.Sort(w.partitions)
 	}
 	return all
-}
-
-func (c *consumeFlags) readShard() ([]consumer.Range, error) {
-	plan, err := consumer.ReadPlan(c.plan)
-	if err != nil {
-		return nil, fmt.Errorf("--plan: %w", err)
-	}
-	if n := len(plan.Shards); c.shard >= n || c.shard == onlyShard && n > 1 {
-		return nil, fmt.Errorf("give a --shard from 0 to %d: those are the shards of %s", n-1, c.plan)
-	}
-	ranges := plan.Shards[max(c.shard, 0)].Ranges
-	for _, r := range ranges {
-		if c.topic != "" && r.Topic != c.topic {
-			return nil, fmt.Errorf("--topic is %q, but --plan is for %q", c.topic, r.Topic)
-		}
-	}
-	return ranges, nil
 }
 
 // subject names the partitions that the flags ask for. It is stored in checkpoints,

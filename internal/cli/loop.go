@@ -7,37 +7,16 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/ktier/ktier/consumer"
 )
 
-const (
-	// stepPeriod is how long the loop polls, or writes, before it looks at signals,
-	// stalls, rebalances and its progress.
-	stepPeriod = 200 * time.Millisecond
-
-	// StopTimeout is how long the last save of progress is tried after a signal. It
-	// covers the election of a group's coordinator, and fits Kubernetes's 30 seconds.
-	StopTimeout = 22 * time.Second
-)
-
-var (
-	errInterrupted = errors.New("interrupted before the end")
-	errPipeClosed  = errors.New("standard output was closed before the end")
-)
+var errPipeClosed = errors.New("standard output was closed before the end")
 
 // A loop is the main loop of consume. It polls, prints, and only then saves progress.
 type loop struct {
-	client *consumer.Client
-	out    *output
-	log    *console
-	triage *triage
-	waits  *waitReporter
+	*poller
 	job
-
-	fetches kgo.Fetches // being printed
-	done    bool        // no poll is to follow them
+	out *output
 }
 
 func (l *loop) run(ctx context.Context) error {
@@ -86,7 +65,7 @@ func (l *loop) step(ctx context.Context) error {
 	case !l.out.idle():
 		return l.write(ctx)
 	}
-	if l.poll(ctx); l.triage.refused {
+	if l.takePoll(ctx); l.triage.refused {
 		return consumer.ErrDone
 	}
 	return l.saver.update(l.client, l.triage.held)
@@ -107,36 +86,14 @@ func (l *loop) checkBounds(ctx context.Context) error {
 	return err
 }
 
-func (l *loop) poll(ctx context.Context) {
+// takePoll gives the output the next poll.
+func (l *loop) takePoll(ctx context.Context) {
 	l.out.take(nil)
-	l.client.Release(l.fetches)
+	l.release()
 	l.client.AllowRebalance()
 	l.saver.rebalanceWaiting() // clears the flag: any rebalance that was waiting has just been allowed
-
-	wait, cancel := context.WithTimeout(ctx, stepPeriod)
-	defer cancel()
-	l.fetches = l.client.PollFetches(wait)
-	l.fetches.EachError(func(topic string, partition int32, err error) {
-		switch {
-		case errors.Is(err, consumer.ErrDone):
-			l.done = true
-		case err != wait.Err(): //nolint:errorlint // a poll returns it bare, and a failure may wrap another
-			l.triage.handle(partitionKey{topic, partition}, err)
-		}
-	})
+	l.poll(ctx)
 	l.out.take(l.fetches)
-	l.checkProgress()
-}
-
-// checkProgress ends a run that has failed or stalled, and otherwise prints what the run
-// is waiting for. It limits its calls of Stats, which is slow with many partitions.
-func (l *loop) checkProgress() {
-	if l.waits.due() {
-		stats := l.client.Stats()
-		l.triage.checkStalls(stats, l.waits.unresponsiveLeaders(stats))
-		l.waits.report(stats)
-	}
-	l.done = l.done || l.triage.mustStop
 }
 
 func (l *loop) write(ctx context.Context) error {

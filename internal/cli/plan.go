@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -50,47 +51,28 @@ the topic as it is now, exactly once. There can be more shards than partitions.`
 }
 
 func (p *planFlags) run(cmd *cobra.Command) error {
-	ctx, log := cmd.Context(), newConsole(cmd.ErrOrStderr())
+	ctx, log := cmd.Context(), consoleOf(cmd)
 	src, err := p.open(ctx, log)
 	if err != nil {
 		return err
 	}
 	defer src.close()
-	topic, err := src.lookUp(ctx, p.wanted())
-	if err != nil {
-		return err
-	}
 	if p.noBroker {
 		log.printf(noBrokerCaveat)
-	} else {
-		p.warnOfTimeLikeOffsets(log, topic.end)
 	}
-	opts := slices.Concat(src.options(), p.options(), []kgo.Opt{consumeFrom(p.topic, topic.partitions, p.from)})
-	plan, err := consumer.NewPlan(ctx, src.reader, p.shards, append(opts, consumer.ReportLoss(!p.acceptsTrimmedStart()))...)
-	if err != nil && p.filterBoundsError(err) == nil {
-		for loss := range strings.Lines(err.Error()) { // one for each partition
-			log.printf("warning: %s", strings.TrimSpace(loss))
-		}
-		plan, err = consumer.NewPlan(ctx, src.reader, p.shards, append(opts, consumer.ReportLoss(false))...)
-	}
+	plan, err := p.newPlan(ctx, src, p.shards)
 	if err != nil {
-		return p.filterBoundsError(err)
+		return err
 	}
 	if err := printJSON(cmd, plan); err != nil {
 		return err
 	}
 
-	var total, largest, empty, end int64
+	var total, largest, empty int64
 	for _, shard := range plan.Shards {
 		if total, largest = total+shard.Bytes, max(largest, shard.Bytes); len(shard.Ranges) == 0 {
 			empty++
 		}
-		for _, r := range shard.Ranges {
-			end = max(end, *r.Until)
-		}
-	}
-	if p.noBroker {
-		p.warnOfTimeLikeOffsets(log, end)
 	}
 	log.printf("planned about %s in %d shards; the largest has %s", size(total), p.shards, size(largest))
 	if empty > 0 {
@@ -98,4 +80,36 @@ func (p *planFlags) run(cmd *cobra.Command) error {
 	}
 	p.explain(log)
 	return nil
+}
+
+// newPlan resolves the bounds to offsets, and divides them among shards.
+func (s *span) newPlan(ctx context.Context, src *source, shards int) (consumer.Plan, error) {
+	topic, err := src.lookUp(ctx, src.wanted())
+	if err != nil {
+		return consumer.Plan{}, err
+	}
+	if !src.noBroker {
+		s.warnOfTimeLikeOffsets(src.log, topic.end)
+	}
+	opts := slices.Concat(src.options(), s.options(), []kgo.Opt{consumeFrom(src.topic, topic.partitions, s.from)})
+	plan, err := consumer.NewPlan(ctx, src.reader, shards, append(opts, consumer.ReportLoss(!s.acceptsTrimmedStart()))...)
+	if err != nil && s.filterBoundsError(err) == nil {
+		for loss := range strings.Lines(err.Error()) { // one for each partition
+			src.log.printf("warning: %s", strings.TrimSpace(loss))
+		}
+		plan, err = consumer.NewPlan(ctx, src.reader, shards, append(opts, consumer.ReportLoss(false))...)
+	}
+	if err != nil {
+		return plan, s.filterBoundsError(err)
+	}
+	if src.noBroker {
+		var end int64
+		for _, shard := range plan.Shards {
+			for _, r := range shard.Ranges {
+				end = max(end, *r.Until)
+			}
+		}
+		s.warnOfTimeLikeOffsets(src.log, end)
+	}
+	return plan, nil
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"math"
 	"time"
 
@@ -30,6 +31,15 @@ func delivered(s consumer.Stats) consumer.Delivered {
 	return consumer.Delivered{
 		Records: s.Storage.Records + s.Broker.Records + s.Fallback.Records,
 		Bytes:   s.Storage.Bytes + s.Broker.Bytes + s.Fallback.Bytes,
+	}
+}
+
+// figuresOf returns the fields that a JSON log has for progress and for the summary.
+func figuresOf(s consumer.Stats) []slog.Attr {
+	all := delivered(s)
+	return []slog.Attr{
+		slog.Int64("records", all.Records), slog.Int64("bytes", all.Bytes),
+		slog.Int64("storage_bytes", s.Storage.Bytes), slog.Int64("fallback_bytes", s.Fallback.Bytes), slog.Int64("remaining", s.Remaining()),
 	}
 }
 
@@ -62,7 +72,7 @@ func showProgress(ctx context.Context, client *consumer.Client, log *console, ba
 		case bar:
 			log.showBar(fraction, text)
 		case now.at.Sub(printed.at) >= linePeriod && (now.offsets > printed.offsets || now.described > printed.described || stats.Remaining() > 0):
-			log.printf("%d%%, %s records, %s", int(100*fraction), humanize.Comma(delivered(stats).Records), text)
+			log.printFigures(fmt.Sprintf("%d%%, %s records, %s", int(100*fraction), humanize.Comma(delivered(stats).Records), text), figuresOf(stats)...)
 			printed = now
 		}
 	}

@@ -30,7 +30,7 @@ func (r *reportFlags) attach(cmd *cobra.Command, validate func() error, run func
 		if r.topic == "" {
 			return errors.New("give --topic")
 		}
-		src, err := r.open(cmd.Context(), newConsole(cmd.ErrOrStderr()))
+		src, err := r.open(cmd.Context(), consoleOf(cmd))
 		if err != nil {
 			return failed(err)
 		}

@@ -37,7 +37,7 @@ transforms and states. Dead branches, and other topics of the same name, are mar
 		if err != nil {
 			return err
 		}
-		log := newConsole(cmd.ErrOrStderr())
+		log := consoleOf(cmd)
 		for _, note := range inventory.Notes {
 			log.notify("warnings", "warning: "+note)
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
 	"strings"
 	"time"
@@ -20,10 +19,10 @@ import (
 type serveFlags struct {
 	sourceFlags
 	listenFlags
+	monitorFlags
 
 	config   gateway.Config
 	topicIDs []topicID
-	metrics  string
 	signURLs bool
 }
 
@@ -73,7 +72,7 @@ it uses only to locate segments. SIGTERM lets requests in flight finish.`,
 	f.IntVar(&s.config.MaxConnections, "max-connections", 4096, "refuse client connections beyond this many")
 	f.Var(parsed(&s.config.MaxRequestBytes, "size", "100MiB", parseRequestSize), "max-request-size", "close a connection that sends a larger request")
 	f.BoolVar(&s.signURLs, "sign-urls", false, "let users with Read on a topic read its segments through signed URLs, with --storage gateway://")
-	f.Var(parsed(&s.metrics, "host:port", "", parseAddress), "metrics-listen", "serve /healthz and Prometheus's /metrics here, over plain HTTP")
+	s.monitorFlags.register(cmd)
 	return cmd
 }
 
@@ -131,7 +130,7 @@ func (s *serveFlags) validate(cmd *cobra.Command) error {
 }
 
 func (s *serveFlags) run(cmd *cobra.Command) error {
-	ctx, log := cmd.Context(), newConsole(cmd.ErrOrStderr())
+	ctx, log := cmd.Context(), consoleOf(cmd)
 	limitMemory(s.config.Memory)
 	listener, err := s.listener()
 	if err != nil {
@@ -143,7 +142,7 @@ func (s *serveFlags) run(cmd *cobra.Command) error {
 	}
 	defer src.close()
 	s.config.Brokers, s.config.NoBroker = src.connection, s.noBroker
-	s.config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	s.config.Logger = log.logger()
 	if s.signURLs {
 		signer, err := src.signer(ctx)
 		if err != nil {
@@ -161,14 +160,12 @@ func (s *serveFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if s.metrics != "" {
-		addr, stop, err := serveMetrics(s.metrics, g)
-		if err != nil {
-			return fmt.Errorf("--metrics-listen: %w", err)
-		}
-		defer stop()
-		log.printf("health and metrics at http://%s/healthz and /metrics", addr)
+	monitor, err := s.startMonitor(log, g.Health)
+	if err != nil {
+		return err
 	}
+	defer monitor.stop()
+	monitor.watchGateway(g)
 	s.warn(log)
 	if s.advertisedHost != "" {
 		bootstrap += ", advertised as " + s.advertisedHost

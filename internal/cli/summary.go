@@ -19,7 +19,7 @@ func amount(d consumer.Delivered) string {
 // summarize prints the closing summary.
 func summarize(log *console, s consumer.Stats, took time.Duration) {
 	all := delivered(s)
-	log.printf("read %s in %v (%s/s)", amount(all), took.Round(time.Millisecond), size(int64(float64(all.Bytes)/took.Seconds())))
+	log.printFigures(fmt.Sprintf("read %s in %v (%s/s)", amount(all), took.Round(time.Millisecond), size(int64(float64(all.Bytes)/took.Seconds()))), figuresOf(s)...)
 	log.printf("  from storage: %s", amount(s.Storage))
 	log.printf("  from the brokers' disks: %s", amount(s.Broker))
 	log.printf("  by fallback: %s", amount(s.Fallback))

@@ -47,7 +47,7 @@ type stall struct {
 	silent bool // the reason is a leader that does not answer
 }
 
-func newTriage(c *consumeFlags, client *consumer.Client, log *console) *triage {
+func newTriage(c *readFlags, client *consumer.Client, log *console) *triage {
 	return &triage{
 		client: client, log: log, span: &c.span,
 		noBroker: c.noBroker, stallTimeout: c.stallTimeout,
@@ -171,7 +171,7 @@ func (t *triage) checkStalls(stats consumer.Stats, silent map[partitionKey]error
 	t.mustStop = t.mustStop || len(t.failures) > 0 && !working
 }
 
-// extendStalls keeps time spent writing to standard output from counting as a stall.
+// extendStalls keeps time spent writing the records from counting as a stall.
 func (t *triage) extendStalls(wait time.Duration) {
 	for key, s := range t.stalls {
 		s.since = s.since.Add(wait)

@@ -13,6 +13,7 @@ import (
 
 type verifyFlags struct {
 	reportFlags
+	monitorFlags
 	sampling survey.Sampling
 }
 
@@ -38,11 +39,17 @@ names the first. Orphans are listed, and harm no reader.`,
 	}, v.run)
 	cmd.Flags().IntVar(&v.sampling.Samples, "samples", 64, "how many places to compare; each partition gets at least one")
 	cmd.Flags().Var(parsed(&v.sampling.BrokerBytes, "size", "64MiB", units.Size), "broker-bytes", "the most of the topic to fetch from the brokers")
+	v.monitorFlags.register(cmd)
 	return cmd
 }
 
 func (v *verifyFlags) run(cmd *cobra.Command, src *source) error {
 	ctx := cmd.Context()
+	monitor, err := v.startMonitor(src.log, nil)
+	if err != nil {
+		return err
+	}
+	defer monitor.stop()
 	topic, done, err := src.inspected(ctx)
 	if err != nil {
 		return err
@@ -50,7 +57,7 @@ func (v *verifyFlags) run(cmd *cobra.Command, src *source) error {
 	defer done()
 	var verdict survey.Verdict
 	if v.sampling.Committed = v.isolation == "read_committed"; v.noBroker {
-		verdict, err = topic.Scan(ctx)
+		verdict, err = topic.Scan(ctx, monitor.watchScan(v.topic))
 	} else {
 		verdict, err = topic.Compare(ctx, v.sampling)
 	}

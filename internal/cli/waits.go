@@ -34,10 +34,10 @@ type waitReporter struct {
 	said                      string
 }
 
-func newWaitReporter(c *consumeFlags, j job, log *console) *waitReporter {
+func newWaitReporter(c *readFlags, j job, log *console) *waitReporter {
 	now := time.Now()
 	return &waitReporter{
-		log: log, bounded: j.bounded, group: c.group != "", noBroker: c.noBroker, checkPeriod: c.checkPeriod,
+		log: log, bounded: j.bounded, group: j.inGroup, noBroker: c.noBroker, checkPeriod: c.checkPeriod,
 		committed: c.isolation == "read_committed", began: now, movedAt: now,
 	}
 }

@@ -19,8 +19,12 @@ import (
 
 const scansAtOnce = 8
 
+// A ScanProgress is told, from any goroutine, of each change in the bytes that a
+// partition has left to scan.
+type ScanProgress func(partition int32, bytes int64)
+
 // Scan reads every record of the topic in the bucket, and looks for holes and orphans.
-func (t Topic) Scan(ctx context.Context) (Verdict, error) {
+func (t Topic) Scan(ctx context.Context, progress ScanProgress) (Verdict, error) {
 	inventory, err := t.List(ctx)
 	if err != nil {
 		return Verdict{}, err
@@ -31,9 +35,13 @@ func (t Topic) Scan(ctx context.Context) (Verdict, error) {
 	faults := make([]Finding, len(live))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(scansAtOnce)
-	for i, s := range live {
+	for _, s := range live {
 		v.Segments, v.StorageBytes = v.Segments+1, v.StorageBytes+s.Size
+		progress(s.Partition, s.Size)
+	}
+	for i, s := range live {
 		group.Go(func() error {
+			defer progress(s.Partition, -s.Size)
 			offset, err := t.Tier.CheckSegment(ctx, s.described, s.expectedEpochs())
 			if kind := faultKind(err); kind != "" {
 				faults[i], err = s.finding(kind, offset, faultDetail(err)), nil

@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/consumer"
+)
+
+// A destination takes the records of an export or a copy. Once it has returned an error,
+// it is not called again.
+type destination interface {
+	// Write takes one poll. The records are valid only during the call.
+	Write(ctx context.Context, fetches kgo.Fetches) error
+
+	// Advance says that Write has been given every record before each range's From. It is
+	// called now and then, and with last set as the read ends, even on a failure or a signal.
+	Advance(ctx context.Context, rest []consumer.Range, last bool) error
+}
+
+// read gives dest the records of the ranges, of which each partition has at most one. It
+// returns nil only if dest has been advanced to the end of them all.
+func (r *run) read(ctx context.Context, ranges []consumer.Range, dest destination) error {
+	var j job
+	if err := r.adoptIsolation(ranges, "the first run"); err != nil {
+		return err
+	}
+	if err := r.takeRanges(ctx, &j, ranges); err != nil {
+		return err
+	}
+	began := time.Now()
+	p, err := r.startPoller(ctx, j, true)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	defer p.summarize(began)
+
+	// A signal gives the destination StopTimeout to finish what it has begun.
+	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(StopTimeout, cancel) })()
+
+	for advanced := began; !p.done && ctx.Err() == nil; p.release() {
+		p.poll(ctx)
+		polled := time.Now()
+		if !p.fetches.Empty() {
+			err = dest.Write(writing, p.fetches)
+		}
+		if err == nil && !p.done && time.Since(advanced) >= stepPeriod {
+			err = dest.Advance(writing, p.rest(ranges), false)
+			advanced = time.Now()
+		}
+		if err != nil {
+			return errors.Join(append(p.triage.failures, err)...)
+		}
+		p.triage.extendStalls(time.Since(polled))
+	}
+	if !p.done {
+		err = errInterrupted
+	}
+	return errors.Join(append(p.triage.failures, err, dest.Advance(writing, p.rest(ranges), true))...)
+}
+
+// rest returns what polls have yet to return of the ranges, which is all of them while the
+// consumer cannot say. It never passes a loss that has failed the run.
+func (p *poller) rest(ranges []consumer.Range) []consumer.Range {
+	plan, known := p.client.Checkpoint()
+	if !known {
+		return ranges
+	}
+	moveBack(plan.Shards[0].Ranges, p.triage.held)
+	return plan.Shards[0].Ranges
+}
