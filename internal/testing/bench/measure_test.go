@@ -21,12 +21,12 @@ const sampleEvery = 20 * time.Millisecond
 
 // A sample is one run of one reader.
 type sample struct {
-	began          time.Time
-	wall           time.Duration
-	cpu, brokerCPU time.Duration
-	peak           int64 // resident bytes
-	requests, sent int64
-	stdout         string
+	began                    time.Time
+	wall                     time.Duration
+	cpu, brokerCPU, storeCPU time.Duration
+	peak                     int64 // resident bytes
+	requests, sent           int64
+	stdout                   string
 }
 
 func must(b *testing.B, err error) {
@@ -51,6 +51,9 @@ func (r role) command(b *testing.B) reader {
 type reader struct {
 	args, env []string
 	slowTail  bool
+
+	discardsOutput bool // its output goes to the null device
+	timesItself    bool // it prints the nanoseconds that count, which leave out its start-up
 }
 
 // run times a reader from before its start to its exit.
@@ -58,6 +61,9 @@ func (r reader) run(b *testing.B) sample {
 	cmd := exec.CommandContext(b.Context(), r.args[0], r.args[1:]...)
 	var stdout, stderr bytes.Buffer
 	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), cloudEnv, r.env), &stdout, &stderr
+	if r.discardsOutput {
+		cmd.Stdout = nil
+	}
 	s := sample{began: time.Now()}
 	must(b, cmd.Start())
 	exited := make(chan error, 1)
@@ -72,6 +78,10 @@ func (r reader) run(b *testing.B) sample {
 				b.Fatalf("%v: %v\n%s", r.args, err, &stderr)
 			}
 			s.cpu, s.stdout = cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime(), stdout.String()
+			if r.timesItself {
+				_, err := fmt.Sscan(s.stdout, &s.wall)
+				must(b, err)
+			}
 			return s
 		}
 	}

@@ -5,6 +5,7 @@ package bench
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // A row is all the runs of one reader.
@@ -68,15 +69,23 @@ func (c *comparison) aboveIdle(s sample) float64 {
 
 // print writes a Markdown table of medians.
 func (r *report) print() {
-	fmt.Println("\n| Workload | Reader | MB/s | M records/s | × raw | × broker | × ktier | CPU s | Broker CPU s | Peak MiB | Requests | Downloaded ÷ log |")
-	fmt.Println("|---|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|")
+	fmt.Println("\n| Workload | Reader | MB/s | M records/s | × raw | × broker | × ktier | CPU s | Store CPU s | Broker CPU s | Peak MiB | Requests | Downloaded ÷ log |")
+	fmt.Println("|---|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|")
 	for _, c := range r.comparisons {
 		for _, row := range c.rows {
 			w, took := c.workload, median(row.samples, seconds)
-			fmt.Printf("| %s | %s | %.0f | %.2f | %s | %s | %s | %.1f | %.2f | %.0f | %.0f | %.3f |\n",
+			raw, direct := rawDownload, []string{broker1, broker8}
+			if strings.Contains(row.reader, overHTTP) {
+				raw += overHTTP
+			}
+			if client, ok := strings.CutSuffix(row.reader, throughGateway); ok {
+				direct = []string{client + fromBroker}
+			}
+			fmt.Printf("| %s | %s | %.0f | %.2f | %s | %s | %s | %.1f | %.1f | %.2f | %.0f | %.0f | %.3f |\n",
 				w.topic, row.reader, float64(w.stored)/took/1e6, float64(w.records)/took/1e6,
-				c.versus(row, rawDownload), c.versus(row, broker1, broker8), c.versus(row, ktier),
+				c.versus(row, raw), c.versus(row, direct...), c.versus(row, ktier),
 				median(row.samples, func(s sample) float64 { return s.cpu.Seconds() }),
+				median(row.samples, func(s sample) float64 { return s.storeCPU.Seconds() }),
 				median(row.samples, c.aboveIdle),
 				median(row.samples, peakMiB),
 				median(row.samples, func(s sample) float64 { return float64(s.requests) }),

@@ -29,12 +29,12 @@ const roleVariable = "KTIER_BENCH_ROLE"
 
 // A role is a reader other than the ktier command.
 type role struct {
-	Name           string
-	Brokers, Topic string
-	Storage        string
-	Records        int64
-	FetchBytes     int32
-	Objects        map[string]int64 // sizes, by URL
+	Name             string
+	Brokers, Topic   string
+	Storage, KeyFile string
+	Records          int64
+	FetchBytes       int32
+	Objects          map[string]int64 // sizes, by URL
 }
 
 func TestMain(m *testing.M) {
@@ -50,7 +50,7 @@ func TestMain(m *testing.M) {
 	if err == nil {
 		err = map[string]func(role) error{
 			"download": download, "franz-go": readWithFranzGo, "library": readWithLibrary, "first": firstRecords, "locate": locateOnly,
-			"zstd": decompress,
+			"inflate": inflateAlone,
 		}[r.Name](r)
 	}
 	if err != nil {

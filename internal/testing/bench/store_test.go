@@ -3,8 +3,10 @@
 package bench
 
 import (
+	"encoding/pem"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -29,10 +31,11 @@ const (
 )
 
 // A store serves a folder with the timing of S3. It answers the ranged reads of
-// all three clouds, which differ only in a header, and sends with sendfile.
+// all three clouds, which differ only in a header.
 type store struct {
-	*httptest.Server
-	dir string
+	endpoint          // behind TLS
+	plain    endpoint // over HTTP, where it sends with sendfile
+	dir      string
 
 	slowTail       atomic.Bool
 	requests, sent atomic.Int64
@@ -43,8 +46,18 @@ type store struct {
 
 func startStore(b *testing.B, dir string) *store {
 	s := &store{dir: dir}
-	s.Server = httptest.NewServer(s)
-	b.Cleanup(s.Close)
+	secure, plain := httptest.NewUnstartedServer(s), httptest.NewServer(s)
+	secure.Config.ErrorLog = log.New(io.Discard, "", 0) // a reader that exits cuts some handshakes short
+	secure.StartTLS()
+	b.Cleanup(secure.Close)
+	b.Cleanup(plain.Close)
+	s.endpoint, s.plain = endpoint(secure.URL), endpoint(plain.URL)
+
+	// The readers inherit this, and trust no other certificate.
+	trusted := filepath.Join(b.TempDir(), "store.pem")
+	must(b, os.WriteFile(trusted, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw}), 0o600))
+	b.Setenv("SSL_CERT_FILE", trusted)
+	b.Setenv("SSL_CERT_DIR", filepath.Dir(trusted))
 	return s
 }
 
@@ -112,16 +125,19 @@ func waitUntil(r *http.Request, t time.Time) bool {
 	}
 }
 
-func (s *store) s3URL(prefix string) string {
-	return fmt.Sprintf("s3://%s/%s?endpoint=%s&region=us-east-1&path_style=true", bucket, prefix, s.URL)
+// An endpoint is the URL of one of the store's listeners.
+type endpoint string
+
+func (e endpoint) s3URL(prefix string) string {
+	return fmt.Sprintf("s3://%s/%s?endpoint=%s&region=us-east-1&path_style=true", bucket, prefix, e)
 }
 
-func (s *store) gcsURL() string {
-	return fmt.Sprintf("gs://%s/?endpoint=%s/storage/v1/&anonymous=true", bucket, s.URL)
+func (e endpoint) gcsURL() string {
+	return fmt.Sprintf("gs://%s/?endpoint=%s/storage/v1/&anonymous=true", bucket, e)
 }
 
-func (s *store) azureURL() string {
-	return fmt.Sprintf("azblob://%s/?endpoint=%s/account&anonymous=true", bucket, s.URL)
+func (e endpoint) azureURL() string {
+	return fmt.Sprintf("azblob://%s/?endpoint=%s/account&anonymous=true", bucket, e)
 }
 
 // cloudEnv signs S3 requests, as real ones are, and keeps the SDK off the network.

@@ -16,11 +16,13 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/testing/realkafka"
 	"github.com/ktier/ktier/internal/testing/upload"
@@ -44,6 +46,9 @@ const (
 	broker8     = "broker, 8 MiB fetches"
 	ktier       = "ktier"
 	library     = "ktier library, no reuse"
+
+	// overHTTP ends the name of a reader that reaches the store without TLS.
+	overHTTP = ", HTTP"
 )
 
 // A rig is real Kafka, with its tier behind the simulated store.
@@ -89,8 +94,16 @@ func BenchmarkBackfill(b *testing.B) {
 		r.compare(b, w, r.usual(b, w)...)
 	})
 	b.Run("100B-lz4", func(b *testing.B) {
-		w := r.load(b, workload{topic: "100B-lz4", partitions: 1, recordBytes: 100, lz4: true})
+		w := r.load(b, workload{topic: "100B-lz4", partitions: 1, recordBytes: 100, codec: kgo.Lz4Compression()})
 		r.compare(b, w, append(r.usual(b, w), named{library, r.role(b, w, role{Name: "library"})})...)
+	})
+	b.Run("500B-zstd", func(b *testing.B) {
+		w := r.load(b, workload{topic: "500B-zstd", partitions: 8, recordBytes: 500, batchBytes: 16 << 10, codec: kgo.ZstdCompression()})
+		r.compare(b, w, r.usual(b, w)...)
+	})
+	b.Run("300B-unbatched", func(b *testing.B) {
+		w := r.load(b, workload{topic: "300B-unbatched", partitions: 32, recordBytes: 300, batchBytes: 512})
+		r.compare(b, w, r.usual(b, w)...)
 	})
 	b.Run("transactions", func(b *testing.B) {
 		w := r.load(b, workload{topic: "transactions", partitions: 1, recordBytes: 1024, transactional: true})
@@ -98,7 +111,7 @@ func BenchmarkBackfill(b *testing.B) {
 	})
 	b.Run("untiered", func(b *testing.B) {
 		w := r.load(b, workload{topic: "untiered", partitions: 1, recordBytes: 1024, untiered: true})
-		r.compare(b, w, append(r.usual(b, w)[1:], named{library, r.role(b, w, role{Name: "library"})})...)
+		r.compare(b, w, append(r.usual(b, w)[1:4], named{library, r.role(b, w, role{Name: "library"})})...)
 	})
 	b.Run("tenfold", func(b *testing.B) {
 		w := r.load(b, workload{topic: "tenfold", partitions: 1, recordBytes: 1024, scale: 10})
@@ -117,17 +130,26 @@ type named struct {
 	reader
 }
 
-// usual returns the raw download, ktier, and the broker path at two fetch sizes.
+// usual returns the raw download, ktier, and the broker path at two fetch sizes. After them
+// come ktier with output, and the first two over plain HTTP.
 func (r *rig) usual(b *testing.B, w *workload) []named {
-	objects := make(map[string]int64)
-	for key, segment := range w.segments {
-		objects[r.store.URL+"/"+bucket+"/"+key] = segment.Size
+	download := func(from endpoint) reader {
+		objects := make(map[string]int64)
+		for key, segment := range w.segments {
+			objects[string(from)+"/"+bucket+"/"+key] = segment.Size
+		}
+		return r.role(b, w, role{Name: "download", Objects: objects})
 	}
+	printing := r.ktier(w, "kafka-local", r.store.s3URL(""), "--format", "json")
+	printing.discardsOutput = true
 	return []named{
-		{rawDownload, r.role(b, w, role{Name: "download", Objects: objects})},
+		{rawDownload, download(r.store.endpoint)},
 		{ktier, r.ktier(w, "kafka-local", r.store.s3URL(""))},
 		{broker1, r.role(b, w, role{Name: "franz-go", FetchBytes: 1 << 20})},
 		{broker8, r.role(b, w, role{Name: "franz-go", FetchBytes: 8 << 20})},
+		{"ktier, JSON", printing},
+		{rawDownload + overHTTP, download(r.store.plain)},
+		{ktier + overHTTP, r.ktier(w, "kafka-local", r.store.plain.s3URL(""))},
 	}
 }
 
@@ -152,14 +174,17 @@ func (r *rig) variants(b *testing.B, w *workload) {
 	must(b, err)
 	keyFile := filepath.Join(b.TempDir(), "key.pem")
 	must(b, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}), 0o600))
-	for _, layout := range []upload.Aiven{{Prefix: "plain/"}, {Prefix: "encrypted/", KeyID: "k", Key: &key.PublicKey}, {Prefix: "zstd/", Compress: true}} {
+	for _, layout := range []upload.Aiven{
+		{Prefix: "plain/"}, {Prefix: "encrypted/", KeyID: "k", Key: &key.PublicKey}, {Prefix: "zstd/", Compress: true},
+		{Prefix: "zstd-encrypted/", Compress: true, KeyID: "k", Key: &key.PublicKey},
+	} {
 		name := "ktier, Aiven " + filepath.Clean(layout.Prefix)
 		b.Run(filepath.Clean(layout.Prefix), func(b *testing.B) {
 			if wanted(name) {
 				r.rewrite(b, w, layout)
 				readers := []named{r.usual(b, w)[1], {name, r.ktier(w, "aiven", r.store.s3URL(layout.Prefix), "--key", "k="+keyFile)}}
 				if layout.Compress {
-					readers = append(readers, named{"zstd alone", r.role(b, w, role{Name: "zstd", Storage: filepath.Join(r.broker.TierDir, layout.Prefix)})})
+					readers = append(readers, named{"decrypting and inflating alone", r.role(b, w, role{Name: "inflate", Storage: filepath.Join(r.broker.TierDir, layout.Prefix), KeyFile: keyFile})})
 				}
 				r.compare(b, w, readers...)
 			}
@@ -188,6 +213,11 @@ func (r *rig) compare(b *testing.B, w *workload, readers ...named) {
 			readers = append(readers, each)
 		}
 	}
+	for _, each := range readers {
+		if strings.Contains(each.name, "broker") && wanted(each.name) {
+			each.run(b) // so that the broker's compiler has seen the path
+		}
+	}
 	c := r.report.begin(w)
 	for range *runsFlag {
 		before := cpuOf(b, r.broker.Pid)
@@ -202,7 +232,9 @@ func (r *rig) compare(b *testing.B, w *workload, readers ...named) {
 			}
 			r.store.slowTail.Store(each.slowTail)
 			requests, sent, brokerCPU := r.store.requests.Load(), r.store.sent.Load(), cpuOf(b, r.broker.Pid)
+			storeCPU := cpuOf(b, os.Getpid())
 			s := each.run(b)
+			s.storeCPU = cpuOf(b, os.Getpid()) - storeCPU
 			s.requests, s.sent = r.store.requests.Load()-requests, r.store.sent.Load()-sent
 			s.brokerCPU = cpuOf(b, r.broker.Pid) - brokerCPU
 			c.add(each.name, s)

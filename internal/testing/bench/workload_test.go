@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -25,8 +26,8 @@ import (
 )
 
 const (
-	batchBytes   = 64 << 10
-	segmentBytes = 256 << 20
+	usualBatchBytes = 64 << 10
+	segmentBytes    = 256 << 20
 
 	// A transaction holds this many bytes, and one in abortEvery aborts.
 	transactionBytes = 4 << 20
@@ -38,7 +39,8 @@ type workload struct {
 	topic         string
 	partitions    int
 	recordBytes   int
-	lz4           bool
+	batchBytes    int // before compression; usualBatchBytes if zero
+	codec         kgo.CompressionCodec
 	transactional bool
 	untiered      bool
 	scale         int64 // times the -size flag
@@ -89,16 +91,14 @@ func (r *rig) load(b *testing.B, w workload) *workload {
 // partition, stamped now, rolls the last segment and lets it be tiered.
 func (r *rig) produce(b *testing.B, w *workload) error {
 	opts := append(r.broker.Opts(), kgo.DefaultProduceTopic(w.topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-		kgo.ProducerBatchMaxBytes(batchBytes), kgo.ProducerLinger(200*time.Millisecond), kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.ProducerBatchMaxBytes(int32(cmp.Or(w.batchBytes, usualBatchBytes))), kgo.ProducerLinger(200*time.Millisecond), kgo.ProducerBatchCompression(kgo.NoCompression()),
 		kgo.MaxBufferedRecords((64<<20)/w.recordBytes))
 	last, err := kgo.NewClient(opts...)
 	if err != nil {
 		return err
 	}
 	defer last.Close()
-	if w.lz4 {
-		opts = append(opts, kgo.ProducerBatchCompression(kgo.Lz4Compression()))
-	}
+	opts = append(opts, kgo.ProducerBatchCompression(w.codec))
 	if w.transactional {
 		opts = append(opts, kgo.TransactionalID(w.topic))
 	}
@@ -124,6 +124,9 @@ func (r *rig) produce(b *testing.B, w *workload) error {
 			must(b, cl.BeginTransaction())
 		}
 		partition := int32(i * int64(w.partitions) / w.records)
+		if w.batchBytes != 0 {
+			partition = int32(i % int64(w.partitions)) // a request has one batch for each partition, so this takes fewer
+		}
 		cl.Produce(ctx, &kgo.Record{Partition: partition, Timestamp: stamp, Value: values[i%int64(len(values))]}, promise.Promise())
 		if w.transactional && ((i+1)%perTransaction == 0 || i+1 == w.records) {
 			must(b, errors.Join(cl.Flush(ctx), cl.EndTransaction(ctx, i/perTransaction%abortEvery != 0)))

@@ -50,7 +50,7 @@ type Options struct {
 	// Properties add to and override the broker's settings.
 	Properties map[string]string
 	// Benchmark trades start-up time for throughput: the optimizing JIT
-	// compiler, a 4 GiB heap, and socket buffers sized by the kernel.
+	// compiler, a fixed 5 GiB heap, and socket buffers sized by the kernel.
 	Benchmark bool
 }
 

@@ -74,7 +74,7 @@ func (j jvm) serve(tb testing.TB, config string, benchmark bool) *process {
 	tb.Helper()
 	flags := quickStart
 	if benchmark {
-		flags = []string{"-Xmx4g"}
+		flags = []string{"-Xms5g", "-Xmx5g", "-XX:+AlwaysPreTouch"}
 	}
 	p := j.start(tb, flags, "kafka.Kafka", config)
 	tb.Cleanup(func() {
