@@ -1,17 +1,23 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 )
 
 var planted = flag.Bool("planted", false, "build the simulation once for each planted bug, and see that it fails")
+
+// seedsPerBug is how long a bug may survive, unless -seeds says otherwise. A bug that
+// needs more shows that the scenarios seldom reach its code.
+const seedsPerBug = 10_000
 
 // An edit replaces text that occurs once in a file of the module.
 type edit struct{ file, old, new string }
@@ -126,9 +132,10 @@ func TestPlantedBugs(t *testing.T) {
 	if !*planted {
 		t.Skip("it takes minutes: pass -planted")
 	}
+	seeds := strconv.Itoa(cmp.Or(*seedCount, seedsPerBug))
 	for _, bug := range plantedBugs {
 		t.Run(bug.name, func(t *testing.T) {
-			args := []string{"test", "-vet=off", "-count=1", "-overlay", overlay(t, bug.edits), "-run", "TestSimulation", ".", "-seeds", "100000", "-timeout", "0"}
+			args := []string{"test", "-vet=off", "-count=1", "-overlay", overlay(t, bug.edits), "-run", "TestSimulation", ".", "-seeds", seeds, "-timeout", "0"}
 			out, _ := exec.CommandContext(t.Context(), "go", args...).CombinedOutput() // the output says how it went
 			found := failedSeed.FindSubmatch(out)
 			if found == nil {
