@@ -2,7 +2,10 @@ package consumer
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -10,38 +13,74 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// A Report is what [Check] found. Its Err method returns the problems as one error, or
-// nil if there are none. Its fields are:
-//
-//	Problems   []Problem         // why the run would fall back to the brokers, or stop; one for each fix
-//	Partitions []PartitionReport
-//	Requests   int64             // estimated requests to read the tiered part, from a short sample
-//	Duration   time.Duration     // estimated time for that; both are 0 if no sample could be read
-type Report = survey.Report
+// A Report is what [Check] found.
+type Report struct {
+	// Problems are why the run would fall back to the brokers, or stop. There is one for
+	// each fix, and none if all is well.
+	Problems []Problem `json:"problems"`
 
-// A PartitionReport covers the offsets [From, Until) of one partition. Its fields are:
-//
-//	Topic                string
-//	Partition            int32
-//	From, TierEnd, Until int64  // the bucket serves [From, TierEnd); only a broker has the rest
-//	Holes                []Hole // what the bucket lacks of its part
-//	StorageBytes         int64  // of Kafka's log, before any plugin's compression
-//	BrokerBytes          int64  // an estimate for the offsets from TierEnd on
-//	Estimated            bool   // only a sample of the segments was examined, so a hole can be missed
-//	Locator              string // as in PartitionStats
-//	Retention            string // "overtakes" if retention may delete records before they are read, "safe" or "unknown"
-type PartitionReport = survey.PartitionReport
+	Partitions []PartitionReport `json:"partitions"`
 
-// A Hole is the offsets [From, Until), both int64, that the bucket should have and lacks.
-type Hole = survey.Hole
+	// Requests and Duration are those of reading the bucket's part, scaled up
+	// from a short sample on this machine. They are 0 if none could be read.
+	Requests int64         `json:"requests"`
+	Duration time.Duration `json:"duration_ns"`
+}
 
-// A Problem is a fault and its fix. Detail describes its first occurrence. Its fields are:
-//
-//	Kind        string // "acl", "credentials", "region", "key", "not-tiered", "hole",
-//	                   // "other-topic", "empty", or one of the reasons of package fallback
-//	Detail, Fix string
-//	Partitions  int    // how many have it, or 0 if it concerns none in particular
-type Problem = survey.Problem
+// A PartitionReport covers the offsets [From, Until) of one partition.
+type PartitionReport struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+
+	// The bucket serves [From, TierEnd) apart from Holes. Only a broker has the rest.
+	From    int64  `json:"from"`
+	TierEnd int64  `json:"tier_end"`
+	Until   int64  `json:"until"`
+	Holes   []Hole `json:"holes"`
+
+	// StorageBytes is the size of Kafka's log, before any plugin's compression.
+	// BrokerBytes, for the offsets from TierEnd on, is always an estimate.
+	StorageBytes int64 `json:"storage_bytes"`
+	BrokerBytes  int64 `json:"broker_bytes"`
+
+	// Estimated means that the segments had to be found by listing, and were too
+	// many to describe. StorageBytes is then scaled up, and a hole can be missed.
+	Estimated bool `json:"estimated"`
+
+	// Locator is as in [PartitionStats].
+	Locator string `json:"locator"`
+
+	// Retention is "overtakes" if the topic's retention may delete records
+	// before the run reaches them, "safe" if not, or "unknown".
+	Retention string `json:"retention"`
+}
+
+// A Hole is offsets [From, Until) that the bucket should have, and lacks.
+type Hole struct {
+	From  int64 `json:"from"`
+	Until int64 `json:"until"`
+}
+
+// A Problem is a fault and its fix. Detail describes its first occurrence.
+type Problem struct {
+	// Kind is "acl", "credentials", "region", "key", "not-tiered", "hole",
+	// "other-topic", "empty", or one of the reasons of package fallback.
+	Kind   string `json:"kind"`
+	Detail string `json:"detail"`
+	Fix    string `json:"fix"`
+
+	// Partitions is how many have it, or 0 if it concerns none in particular.
+	Partitions int `json:"partitions"`
+}
+
+// Err returns the problems as one error, or nil if there are none.
+func (r Report) Err() error {
+	var errs []error
+	for _, p := range r.Problems {
+		errs = append(errs, fmt.Errorf("%s; %s", p.Detail, p.Fix))
+	}
+	return errors.Join(errs...)
+}
 
 // Check says whether a client with these options could read the tier without
 // falling back to the brokers, and at what cost. The options are those of [NewPlan].
@@ -58,8 +97,34 @@ func Check(ctx context.Context, reader remotereader.RemoteStorageReader, opts ..
 	defer p.close()
 	ctx = p.tier.Counted(ctx)
 	parts, err := p.parts(ctx)
+	var found survey.Report
 	if err != nil {
-		return survey.CheckFailed(ctx, reader, slices.Min(p.namedTopics()), err)
+		found, err = survey.CheckFailed(ctx, reader, slices.Min(p.namedTopics()), err)
+	} else {
+		found, err = survey.Check(ctx, p.tier, p.opts.Committed, parts)
 	}
-	return survey.Check(ctx, p.tier, p.opts.Committed, parts)
+	if err != nil {
+		return Report{}, err
+	}
+	return newReport(found), nil
+}
+
+// newReport copies a survey's report into the public types. They are not aliases, since
+// go doc does not show the fields behind an alias. No list is nil, so JSON has no null.
+func newReport(found survey.Report) Report {
+	r := Report{Problems: []Problem{}, Partitions: []PartitionReport{}, Requests: found.Requests, Duration: found.Duration}
+	for _, p := range found.Problems {
+		r.Problems = append(r.Problems, Problem(p))
+	}
+	for _, p := range found.Partitions {
+		holes := []Hole{}
+		for _, h := range p.Holes {
+			holes = append(holes, Hole(h))
+		}
+		r.Partitions = append(r.Partitions, PartitionReport{
+			Topic: p.Topic, Partition: p.Partition, From: p.From, TierEnd: p.TierEnd, Until: p.Until, Holes: holes,
+			StorageBytes: p.StorageBytes, BrokerBytes: p.BrokerBytes, Estimated: p.Estimated, Locator: p.Locator, Retention: p.Retention,
+		})
+	}
+	return r
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ktier/ktier/internal/tier"
+	"github.com/ktier/ktier/fallback"
 	"github.com/ktier/ktier/internal/tier/locate"
 )
 
@@ -23,16 +23,9 @@ var (
 // A StorageError is a failure of storage that the broker did not make up for:
 // fallback is off, no broker has the offset, or the broker is failing too.
 // Nothing has been skipped, and the client keeps trying, except at the open
-// transaction that [NoBroker] describes. Its fields are:
-//
-//	Topic     string
-//	Partition int32
-//	Offset    int64           // the next one that the partition needs
-//	Object    string          // the segment's key, if the failure got as far as one
-//	Reason    fallback.Reason
-//	Err       error
-//	BrokerErr error           // why the broker is not serving Offset; nil if it was not asked
-type StorageError = tier.StorageError
+// transaction that [NoBroker] describes. [fallback.StorageError] documents its fields:
+// Topic, Partition, Offset, Object, Reason, Err and BrokerErr.
+type StorageError = fallback.StorageError
 
 // A LostError says that offsets [From, Until) no longer exist, and that the
 // partition goes on after them. [ReportLoss] says when polls return it for

@@ -2,7 +2,6 @@ package survey
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -16,73 +15,33 @@ import (
 	"github.com/ktier/ktier/remotereader"
 )
 
-// A Report is what [Check] found.
+// A Report is what [Check] found. Package consumer documents the fields of these four
+// types, under the same names.
 type Report struct {
-	// Problems are why the run would fall back to the brokers, or stop. There is one for
-	// each fix, and none if all is well.
-	Problems []Problem `json:"problems"`
-
-	Partitions []PartitionReport `json:"partitions"`
-
-	// Requests and Duration are those of reading the bucket's part, scaled up
-	// from a short sample on this machine. They are 0 if none could be read.
-	Requests int64         `json:"requests"`
-	Duration time.Duration `json:"duration_ns"`
+	Problems   []Problem
+	Partitions []PartitionReport
+	Requests   int64
+	Duration   time.Duration
 }
 
 // A PartitionReport covers the offsets [From, Until) of one partition.
 type PartitionReport struct {
-	Topic     string `json:"topic"`
-	Partition int32  `json:"partition"`
-
-	// The bucket serves [From, TierEnd) apart from Holes. Only a broker has the rest.
-	From    int64  `json:"from"`
-	TierEnd int64  `json:"tier_end"`
-	Until   int64  `json:"until"`
-	Holes   []Hole `json:"holes"`
-
-	// StorageBytes is the size of Kafka's log, before any plugin's compression.
-	// BrokerBytes, for the offsets from TierEnd on, is always an estimate.
-	StorageBytes int64 `json:"storage_bytes"`
-	BrokerBytes  int64 `json:"broker_bytes"`
-
-	// Estimated means that the segments had to be found by listing, and were too
-	// many to describe. StorageBytes is then scaled up, and a hole can be missed.
-	Estimated bool `json:"estimated"`
-
-	// Locator is as in consumer.PartitionStats.
-	Locator string `json:"locator"`
-
-	// Retention is "overtakes" if the topic's retention may delete records
-	// before the run reaches them, "safe" if not, or "unknown".
-	Retention string `json:"retention"`
+	Topic                     string
+	Partition                 int32
+	From, TierEnd, Until      int64
+	Holes                     []Hole
+	StorageBytes, BrokerBytes int64
+	Estimated                 bool
+	Locator, Retention        string
 }
 
 // A Hole is offsets [From, Until) that the bucket should have, and lacks.
-type Hole struct {
-	From  int64 `json:"from"`
-	Until int64 `json:"until"`
-}
+type Hole struct{ From, Until int64 }
 
-// A Problem is a fault and its fix. Detail describes its first occurrence.
+// A Problem is a fault and its fix.
 type Problem struct {
-	// Kind is "acl", "credentials", "region", "key", "not-tiered", "hole",
-	// "other-topic", "empty", or one of the reasons of package fallback.
-	Kind   string `json:"kind"`
-	Detail string `json:"detail"`
-	Fix    string `json:"fix"`
-
-	// Partitions is how many have it, or 0 if it concerns none in particular.
-	Partitions int `json:"partitions"`
-}
-
-// Err returns the problems as one error, or nil if there are none.
-func (r Report) Err() error {
-	var errs []error
-	for _, p := range r.Problems {
-		errs = append(errs, fmt.Errorf("%s; %s", p.Detail, p.Fix))
-	}
-	return errors.Join(errs...)
+	Kind, Detail, Fix string
+	Partitions        int
 }
 
 // A Part is a partition to look at.
@@ -99,7 +58,7 @@ func CheckFailed(ctx context.Context, reader remotereader.RemoteStorageReader, t
 	if !ok || ctx.Err() != nil {
 		return Report{}, err
 	}
-	report := Report{Problems: []Problem{problem}, Partitions: []PartitionReport{}}
+	report := Report{Problems: []Problem{problem}}
 	refineFixes(ctx, reader, topic, report.Problems)
 	return report, nil
 }
@@ -113,7 +72,7 @@ func Check(ctx context.Context, t *tier.Tier, committed bool, parts []Part) (Rep
 		log := tier.Log{Partition: t.Track(part.Key), Committed: committed}
 		defer log.Close()
 		f.checks = append(f.checks, &partitionCheck{preflight: f, log: log, part: part, PartitionReport: PartitionReport{
-			Topic: part.Key.Topic, Partition: part.Key.Partition, Holes: []Hole{}, Retention: retentionUnknown,
+			Topic: part.Key.Topic, Partition: part.Key.Partition, Retention: retentionUnknown,
 		}})
 	}
 	var wg sync.WaitGroup
@@ -126,7 +85,7 @@ func Check(ctx context.Context, t *tier.Tier, committed bool, parts []Part) (Rep
 	if err := ctx.Err(); err != nil {
 		return Report{}, err
 	}
-	report := Report{Problems: []Problem{}, Partitions: []PartitionReport{}}
+	var report Report
 	if err := f.conclude(&report, configs, speed); err != nil {
 		return Report{}, err
 	}

@@ -12,55 +12,24 @@ import (
 )
 
 // A StorageError is a failure of storage to give a partition its next offset.
-type StorageError struct {
-	Topic     string
-	Partition int32
-
-	// Offset is the next one that the partition needs.
-	Offset int64
-
-	// Object is the segment's key, if the failure got as far as one.
-	Object string
-
-	Reason fallback.Reason
-	Err    error
-
-	// BrokerErr is why the broker is not serving Offset either. It is nil if
-	// the broker was not asked.
-	BrokerErr error
-
-	segmentEnd int64 // the first offset after the segment that failed; 0 if unknown
-}
-
-func (e *StorageError) Error() string {
-	text := fmt.Sprintf("reading %s-%d at offset %d from storage", e.Topic, e.Partition, e.Offset)
-	if e.Object != "" {
-		text += ", object " + e.Object
-	}
-	text += fmt.Sprintf(" (%s): %v", e.Reason, e.Err)
-	if e.BrokerErr != nil {
-		text += fmt.Sprintf("; and from the broker: %v", e.BrokerErr)
-	}
-	return text
-}
-
-// Unwrap returns the causes.
-func (e *StorageError) Unwrap() []error {
-	if e.BrokerErr == nil {
-		return []error{e.Err}
-	}
-	return []error{e.Err, e.BrokerErr}
-}
+type StorageError = fallback.StorageError
 
 // NewStorageError says where a failure of storage was met, and gives it a reason.
 func NewStorageError(key leader.Key, offset int64, err error) *StorageError {
 	e := &StorageError{Topic: key.Topic, Partition: key.Partition, Offset: offset, Reason: ReasonFor(err), Err: err}
 	if segment, ok := errors.AsType[*pipeline.SegmentError](err); ok {
-		e.Object, e.segmentEnd = segment.Object, segment.Location.Until
-	} else if until, ok := locate.ResumeAt(err); ok {
-		e.segmentEnd = until
+		e.Object = segment.Object
 	}
 	return e
+}
+
+// failedSegmentEnd returns the first offset after the segment that err is about, if
+// that is known.
+func failedSegmentEnd(err error) (int64, bool) {
+	if segment, ok := errors.AsType[*pipeline.SegmentError](err); ok {
+		return segment.Location.Until, true
+	}
+	return locate.ResumeAt(err)
 }
 
 // ReasonFor classifies a failure. If err matches several kinds, the store's own error

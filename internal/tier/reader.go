@@ -220,8 +220,8 @@ func (r *reader) skipHole(hole *locate.HoleError) bool {
 func (r *reader) fallBack(failure *StorageError, oneSegment bool) *Handoff {
 	v := r.View()
 	until := v.End(r.Committed)
-	if oneSegment && failure.segmentEnd > r.at.Offset {
-		until = failure.segmentEnd
+	if end, known := failedSegmentEnd(failure.Err); oneSegment && known && end > r.at.Offset {
+		until = end
 	} else if v.LocalStart > r.at.Offset {
 		until = v.LocalStart
 	}
