@@ -112,7 +112,7 @@ func TestBadUsageIsRefusedByName(t *testing.T) {
 
 func TestBadFilesAreRefusedByName(t *testing.T) {
 	t.Chdir(t.TempDir())
-	t.Setenv(passwordVariable, "")
+	t.Setenv("KTIER_SASL_PASSWORD", "")
 	if err := os.WriteFile("junk", []byte("hunter2"), 0o600); err != nil {
 		t.Fatal(err)
 	}

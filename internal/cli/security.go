@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	passwordVariable = "KTIER_SASL_PASSWORD"
-	tokenVariable    = "KTIER_SASL_TOKEN"
+	passwordVariable = "SASL_PASSWORD"
+	tokenVariable    = "SASL_TOKEN"
 )
 
 var mechanisms = []string{"plain", "scram-sha-256", "scram-sha-512", "oauthbearer"}
@@ -31,6 +31,8 @@ var mechanisms = []string{"plain", "scram-sha-256", "scram-sha-512", "oauthbeare
 // security is the flags for TLS and SASL. None takes a secret as its value,
 // which every user of the machine could see.
 type security struct {
+	prefix flagPrefix
+
 	tls                       bool
 	ca, cert, key, serverName string
 
@@ -38,31 +40,36 @@ type security struct {
 	passwordFile, tokenFile string
 }
 
-func (s *security) register(cmd *cobra.Command) {
+func (s *security) register(cmd *cobra.Command, p flagPrefix) {
+	s.prefix = p
 	f := cmd.Flags()
-	f.BoolVar(&s.tls, "tls", false, "reach the brokers over TLS; each --tls-* flag implies it")
-	f.Var(parsed(&s.ca, "file", "", nonEmpty), "tls-ca", "PEM certificates to trust in place of the system's")
-	f.Var(parsed(&s.cert, "file", "", nonEmpty), "tls-cert", "PEM client certificate, for mutual TLS")
-	f.Var(parsed(&s.key, "file", "", nonEmpty), "tls-key", "PEM private key of --tls-cert, if it is not in the same file")
-	f.Var(parsed(&s.serverName, "name", "", nonEmpty), "tls-server-name", "the name in the brokers' certificates, if it is not their host's")
-	f.Var(parsed(&s.mechanism, "mechanism", "", oneOf(mechanisms...)), "sasl", strings.Join(mechanisms, ", "))
-	f.Var(parsed(&s.user, "name", "", nonEmpty), "sasl-user", "the user, for plain and scram")
-	f.Var(parsed(&s.passwordFile, "file", "", nonEmpty), "sasl-password-file", "holds the password, in place of $"+passwordVariable)
-	f.Var(parsed(&s.tokenFile, "file", "", nonEmpty), "sasl-token-file", "holds the oauthbearer token, in place of $"+tokenVariable+"; read at each login")
-	suggest(cmd, "sasl", mechanisms...)
+	f.BoolVar(&s.tls, p.name("tls"), false, "reach the brokers over TLS; each "+p.flag("tls-*")+" flag implies it")
+	f.Var(parsed(&s.ca, "file", "", nonEmpty), p.name("tls-ca"), "PEM certificates to trust in place of the system's")
+	f.Var(parsed(&s.cert, "file", "", nonEmpty), p.name("tls-cert"), "PEM client certificate, for mutual TLS")
+	f.Var(parsed(&s.key, "file", "", nonEmpty), p.name("tls-key"), "PEM private key of "+p.flag("tls-cert")+", if it is not in the same file")
+	f.Var(parsed(&s.serverName, "name", "", nonEmpty), p.name("tls-server-name"), "the name in the brokers' certificates, if it is not their host's")
+	f.Var(parsed(&s.mechanism, "mechanism", "", oneOf(mechanisms...)), p.name("sasl"), strings.Join(mechanisms, ", "))
+	f.Var(parsed(&s.user, "name", "", nonEmpty), p.name("sasl-user"), "the user, for plain and scram")
+	f.Var(parsed(&s.passwordFile, "file", "", nonEmpty), p.name("sasl-password-file"), "holds the password, in place of $"+p.variable(passwordVariable))
+	f.Var(parsed(&s.tokenFile, "file", "", nonEmpty), p.name("sasl-token-file"), "holds the oauthbearer token, in place of $"+p.variable(tokenVariable)+"; read at each login")
+	suggest(cmd, p.name("sasl"), mechanisms...)
 }
 
 func (s *security) validate(cmd *cobra.Command) error {
-	if err := cmp.Or(need(cmd, "tls-cert", "tls-key"), need(cmd, "sasl", "sasl-user", "sasl-password-file", "sasl-token-file")); err != nil {
+	p := s.prefix
+	if err := cmp.Or(
+		need(cmd, p.name("tls-cert"), p.name("tls-key")),
+		need(cmd, p.name("sasl"), p.name("sasl-user"), p.name("sasl-password-file"), p.name("sasl-token-file")),
+	); err != nil {
 		return err
 	}
 	switch bearer := s.mechanism == "oauthbearer"; {
 	case bearer && (s.user != "" || s.passwordFile != ""):
-		return fmt.Errorf("--sasl %s takes a token, not --sasl-user or --sasl-password-file", s.mechanism)
+		return fmt.Errorf("%s %s takes a token, not %s or %s", p.flag("sasl"), s.mechanism, p.flag("sasl-user"), p.flag("sasl-password-file"))
 	case !bearer && s.tokenFile != "":
-		return fmt.Errorf("--sasl %s takes a password, not --sasl-token-file", s.mechanism)
+		return fmt.Errorf("%s %s takes a password, not %s", p.flag("sasl"), s.mechanism, p.flag("sasl-token-file"))
 	case !bearer && s.mechanism != "" && s.user == "":
-		return fmt.Errorf("--sasl %s needs --sasl-user", s.mechanism)
+		return fmt.Errorf("%s %s needs %s", p.flag("sasl"), s.mechanism, p.flag("sasl-user"))
 	}
 	return nil
 }
@@ -89,14 +96,14 @@ func (s *security) tlsConfig() (*tls.Config, error) {
 	if s.ca != "" {
 		var err error
 		if config.RootCAs, err = readCertPool(s.ca); err != nil {
-			return nil, fmt.Errorf("--tls-ca: %w", err)
+			return nil, fmt.Errorf("%s: %w", s.prefix.flag("tls-ca"), err)
 		}
 	}
 	if s.cert != "" {
 		// Loaded at each handshake, since a long run can outlive a certificate.
 		config.GetClientCertificate = s.clientCertificate
 		if _, err := config.GetClientCertificate(nil); err != nil {
-			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+			return nil, fmt.Errorf("%s and %s: %w", s.prefix.flag("tls-cert"), s.prefix.flag("tls-key"), err)
 		}
 	}
 	return config, nil
@@ -147,9 +154,9 @@ func (s *security) sasl() sasl.Mechanism {
 }
 
 func (s *security) secret() (string, error) {
-	flag, file, variable, read := "--sasl-password-file", s.passwordFile, passwordVariable, readPassword
+	flag, file, variable, read := s.prefix.flag("sasl-password-file"), s.passwordFile, s.prefix.variable(passwordVariable), s.readPassword
 	if s.mechanism == "oauthbearer" {
-		flag, file, variable, read = "--sasl-token-file", s.tokenFile, tokenVariable, readToken
+		flag, file, variable, read = s.prefix.flag("sasl-token-file"), s.tokenFile, s.prefix.variable(tokenVariable), readToken
 	}
 	secret := os.Getenv(variable)
 	if file != "" {
@@ -159,14 +166,14 @@ func (s *security) secret() (string, error) {
 		}
 	}
 	if secret = strings.TrimRight(secret, "\r\n"); secret == "" {
-		return "", fmt.Errorf("--sasl %s has no secret: put it in $%s or in a %s", s.mechanism, variable, flag)
+		return "", fmt.Errorf("%s %s has no secret: put it in $%s or in a %s", s.prefix.flag("sasl"), s.mechanism, variable, flag)
 	}
 	return secret, nil
 }
 
 // readPassword refuses what a broker would only call a wrong password. It does
 // not trim spaces, since they may be part of one.
-func readPassword(file string) (string, error) {
+func (s *security) readPassword(file string) (string, error) {
 	text, err := readText(file)
 	lines := slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool { return strings.TrimSpace(line) == "" })
 	switch {
@@ -177,7 +184,7 @@ func readPassword(file string) (string, error) {
 	case len(lines) > 1:
 		return "", errors.New("the file has several lines: leave only the password")
 	case strings.TrimSpace(lines[0]) != lines[0]:
-		return "", fmt.Errorf("the password has leading or trailing spaces: remove them or, if they belong to it, put it in $%s", passwordVariable)
+		return "", fmt.Errorf("the password has leading or trailing spaces: remove them or, if they belong to it, put it in $%s", s.prefix.variable(passwordVariable))
 	}
 	return lines[0], nil
 }

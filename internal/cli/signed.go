@@ -9,10 +9,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ktier/ktier/internal/cli/storeurl"
 	"github.com/ktier/ktier/internal/layout"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/signedurl"
+	"github.com/ktier/ktier/remotereader/storeurl"
 )
 
 // gatewayStorage is the --storage of a bucket that is read through URLs which the gateway
@@ -29,7 +29,8 @@ func (s *sourceFlags) signedByGateway() bool {
 func (s *sourceFlags) validateStorage() error {
 	switch {
 	case !s.signedByGateway():
-		return storeurl.Validate(s.storage)
+		_, err := storeurl.Parse(s.storage)
+		return err
 	case len(strings.TrimSpace(s.storage)) > len(gatewayStorage):
 		return errors.New("gateway:// takes no host, prefix or parameter: the gateway's address goes in --brokers")
 	case s.noBroker:

@@ -14,21 +14,20 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/cli/storeurl"
 	"github.com/ktier/ktier/internal/layout"
 	"github.com/ktier/ktier/internal/layout/byname"
 	"github.com/ktier/ktier/internal/survey"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/file"
+	"github.com/ktier/ktier/remotereader/storeurl"
 )
 
 var isolations = []string{"read_uncommitted", "read_committed"}
 
 // sourceFlags say what to read and where it is. Every subcommand has them.
 type sourceFlags struct {
-	brokers  []string
+	connectionFlags
 	noBroker bool
-	security security
 
 	storage, layout string
 	keys            []string
@@ -45,7 +44,6 @@ type sourceFlags struct {
 func (s *sourceFlags) register(cmd *cobra.Command) {
 	f := cmd.Flags()
 	f.SortFlags = false
-	f.Var(listed(&s.brokers, "host:port,...", nonEmpty), "brokers", "seed brokers")
 	f.BoolVar(&s.noBroker, "no-broker", false, "read the bucket alone, for when the cluster is lost")
 	f.StringVar(&s.storage, "storage", "", "the tier's `URL`: s3://bucket/prefix, gs://bucket/prefix, azblob://container/prefix, file:///folder, or gateway:// for URLs that the gateway at --brokers signs")
 	f.Var(parsed(&s.layout, "name", layout.Names[0], oneOf(layout.Names...)), "layout", "what wrote the bucket: "+strings.Join(layout.Names, ", "))
@@ -57,7 +55,7 @@ func (s *sourceFlags) register(cmd *cobra.Command) {
 	f.Var(parsed(&s.isolation, "level", isolations[0], oneOf(isolations...)), "isolation", strings.Join(isolations, " or "))
 	suggest(cmd, "layout", layout.Names...)
 	suggest(cmd, "isolation", isolations...)
-	s.security.register(cmd)
+	s.connectionFlags.register(cmd, "")
 }
 
 func (s *sourceFlags) parseTopic(text string) (string, error) {
@@ -72,12 +70,12 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 	s.isolationGiven = given(cmd, "isolation")
 	slices.Sort(s.partitions)
 	s.partitions = slices.Compact(s.partitions)
+	if err := s.connectionFlags.validate(cmd); err != nil {
+		return err
+	}
 	switch {
 	case !s.noBroker && len(s.brokers) == 0:
 		return errors.New("give --brokers, or --no-broker to read the bucket alone")
-	case strings.ContainsAny(strings.Join(s.brokers, ""), "/@"):
-		// The flag's own parser would quote the value, and any password in it.
-		return errors.New("--brokers: want host:port, as in a:9092,b:9092; --tls and --sasl choose the protocol and the login")
 	case slices.ContainsFunc(s.keys, func(flag string) bool { id, _ := splitKey(flag); return id == "" }):
 		return errors.New("--key takes ID=FILE: the key's ID in the broker's settings, and the path of a PEM file")
 	case s.storage == "":
@@ -92,8 +90,7 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 	}
 	return cmp.Or(
 		exclude(cmd, "no-broker", "it reads the bucket alone", "brokers"),
-		need(cmd, "no-broker", "topic-id"),
-		s.security.validate(cmd))
+		need(cmd, "no-broker", "topic-id"))
 }
 
 // A source is what sourceFlags name, opened.
@@ -115,10 +112,9 @@ func (s *sourceFlags) open(ctx context.Context, log *console) (src *source, err 
 		return nil, err
 	}
 	if !s.noBroker {
-		if src.connection, err = s.security.options(); err != nil {
+		if src.connection, err = s.clientOptions(); err != nil {
 			return nil, err
 		}
-		src.connection = append(src.connection, kgo.SeedBrokers(s.brokers...), kgo.ClientID("ktier"))
 	}
 	address := strings.TrimSpace(s.storage)
 	if s.layout == layout.Pinterest {

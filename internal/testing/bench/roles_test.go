@@ -20,8 +20,8 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/fallback"
-	"github.com/ktier/ktier/internal/cli/storeurl"
 	"github.com/ktier/ktier/remotereader/kafkalocal"
+	"github.com/ktier/ktier/remotereader/storeurl"
 )
 
 // roleVariable makes the test binary act as one reader.

@@ -16,12 +16,12 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"go.uber.org/goleak"
 
-	"github.com/ktier/ktier/internal/cli/storeurl"
 	"github.com/ktier/ktier/internal/testing/embedded"
 	"github.com/ktier/ktier/internal/testing/upload"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/aiven"
 	"github.com/ktier/ktier/remotereader/s3"
+	"github.com/ktier/ktier/remotereader/storeurl"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -13,7 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/ktier/ktier/internal/cli/storeurl"
+	"github.com/ktier/ktier/remotereader/storeurl"
 )
 
 // openReal reads a bucket as the command would, and writes to it with the same

@@ -11,10 +11,10 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/sas"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/ktier/ktier/internal/cli/storeurl"
 	"github.com/ktier/ktier/remotereader"
 	"github.com/ktier/ktier/remotereader/signedurl"
 	"github.com/ktier/ktier/remotereader/storetest"
+	"github.com/ktier/ktier/remotereader/storeurl"
 )
 
 var oneObject = map[string][]byte{"tier/key": []byte("value")}

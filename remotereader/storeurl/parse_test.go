@@ -11,18 +11,19 @@ import (
 )
 
 func TestParse(t *testing.T) {
-	for rawURL, want := range map[string]address{
-		"s3://bucket":                  {scheme: "s3", bucket: "bucket"},
-		" S3://bucket/ts\n":            {scheme: "s3", bucket: "bucket", prefix: "ts"},
-		"s3://bucket//a/../b%20+@#/":   {scheme: "s3", bucket: "bucket", prefix: "/a/../b%20+@#/"},
-		"gs://a_b.c/p/?user_project=x": {scheme: "gs", bucket: "a_b.c", prefix: "p/", userProject: "x"},
-		"azblob://c/?anonymous=false":  {scheme: "azblob", bucket: "c"},
+	for rawURL, want := range map[string]Address{
+		"s3://bucket":                  {Scheme: "s3", Bucket: "bucket"},
+		" S3://bucket/ts\n":            {Scheme: "s3", Bucket: "bucket", Prefix: "ts"},
+		"s3://bucket//a/../b%20+@#/":   {Scheme: "s3", Bucket: "bucket", Prefix: "/a/../b%20+@#/"},
+		"gs://a_b.c/p/?user_project=x": {Scheme: "gs", Bucket: "a_b.c", Prefix: "p/", UserProject: "x"},
+		"file://localhost/my%20tier/":  {Scheme: "file", Prefix: "/my tier/"},
+		"azblob://c/?anonymous=false":  {Scheme: "azblob", Bucket: "c"},
 		"s3://b/p/?endpoint=http://127.0.0.1:9000&region=r&path_style=TRUE&anonymous=true&requester_pays=1": {
-			scheme: "s3", bucket: "b", prefix: "p/", endpoint: "http://127.0.0.1:9000", region: "r",
-			pathStyle: true, anonymous: true, requesterPays: true,
+			Scheme: "s3", Bucket: "b", Prefix: "p/", Endpoint: "http://127.0.0.1:9000", Region: "r",
+			PathStyle: true, Anonymous: true, RequesterPays: true,
 		},
 	} {
-		if got, err := parse(rawURL); err != nil || got != want {
+		if got, err := Parse(rawURL); err != nil || got != want {
 			t.Errorf("%q: got %+v and %v, want %+v", rawURL, got, err, want)
 		}
 	}
@@ -53,19 +54,10 @@ func TestRefusals(t *testing.T) {
 		"file://relative/path":                  "absolute path",
 		"file:///100%":                          "%25",
 	} {
-		if _, err := parseOrOpenFolder(rawURL); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := Parse(rawURL); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v, want %q and no secret", rawURL, err, want)
 		}
 	}
-}
-
-// parseOrOpenFolder never reaches a cloud SDK, even if a bad URL is let through.
-func parseOrOpenFolder(rawURL string) (Opened, error) {
-	a, err := parse(rawURL)
-	if err != nil || a.scheme != "file" {
-		return Opened{}, err
-	}
-	return openFolder(a)
 }
 
 func TestFolders(t *testing.T) {
@@ -95,7 +87,7 @@ func FuzzParse(f *testing.F) {
 	f.Add("s3://b/p/?endpoint=http://127.0.0.1:9000&path_style=true")
 	f.Add("file:///tier")
 	f.Fuzz(func(t *testing.T, rawURL string) {
-		if a, err := parse(rawURL); err == nil && (!strings.Contains(rawURL, a.prefix) || a.bucket == "" && a.scheme != "file") {
+		if a, err := Parse(rawURL); err == nil && a.Scheme != "file" && (!strings.Contains(rawURL, a.Prefix) || a.Bucket == "") {
 			t.Errorf("%q gave %+v", rawURL, a)
 		}
 	})

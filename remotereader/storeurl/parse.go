@@ -6,17 +6,28 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// An address is a parsed storage URL.
-type address struct {
-	scheme, bucket, prefix              string
-	endpoint, region, userProject       string
-	anonymous, pathStyle, requesterPays bool
+// An Address is a parsed storage URL.
+type Address struct {
+	// Scheme is "s3", "gs", "azblob" or "file".
+	Scheme string
+
+	// Bucket is the bucket or container. It is empty for a file URL.
+	Bucket string
+
+	// Prefix is what follows the bucket's slash, as it was written. For a file URL
+	// it is the absolute path, decoded.
+	Prefix string
+
+	// The other fields are the URL's parameters.
+	Endpoint, Region, UserProject       string
+	Anonymous, PathStyle, RequesterPays bool
 }
 
 var (
@@ -36,13 +47,14 @@ var (
 	errCredentials = errors.New("credentials come from the environment, never from the URL")
 )
 
-// parse does not use url.Parse, which would decode the prefix and quote the
-// whole URL in its errors.
-func parse(rawURL string) (address, error) {
-	var a address
+// Parse reads a storage URL. Its errors never quote rawURL, in which someone may
+// have put a secret.
+func Parse(rawURL string) (Address, error) {
+	// url.Parse would decode the prefix, and quote the whole URL in its errors.
+	var a Address
 	scheme, rest, found := strings.Cut(strings.TrimSpace(rawURL), "://")
-	a.scheme = strings.ToLower(scheme)
-	if _, known := parameters[a.scheme]; !found || !known {
+	a.Scheme = strings.ToLower(scheme)
+	if _, known := parameters[a.Scheme]; !found || !known {
 		err := errors.New("want s3://bucket/prefix, gs://bucket/prefix, azblob://container/prefix or file:///folder")
 		if found && plainName.MatchString(scheme) {
 			err = fmt.Errorf("unknown scheme %q: %w", scheme, err)
@@ -50,24 +62,32 @@ func parse(rawURL string) (address, error) {
 		return a, err
 	}
 	rest, query, _ := strings.Cut(rest, "?")
-	a.bucket, a.prefix, found = strings.Cut(rest, "/")
+	a.Bucket, a.Prefix, found = strings.Cut(rest, "/")
 
 	switch {
-	case strings.Contains(a.bucket, "@"), strings.Contains(a.bucket, ":") && strings.Contains(rest, "@"):
+	case strings.Contains(a.Bucket, "@"), strings.Contains(a.Bucket, ":") && strings.Contains(rest, "@"):
 		return a, fmt.Errorf("a user name or password before the bucket: %w", errCredentials)
-	case a.scheme == "file":
-		if !found || a.bucket != "" && a.bucket != "localhost" {
+	case a.Scheme == "file":
+		if !found || a.Bucket != "" && a.Bucket != "localhost" {
 			return a, errors.New("a file URL takes an absolute path, as in file:///folder")
 		}
-	case a.bucket == "":
+		path, err := url.PathUnescape("/" + a.Prefix)
+		if err != nil {
+			return a, errors.New("write a percent sign in a file path as %25")
+		}
+		if filepath.VolumeName(path[1:]) != "" { // file:///C:/dir
+			path = path[1:]
+		}
+		a.Bucket, a.Prefix = "", path
+	case a.Bucket == "":
 		return a, errors.New("no bucket name")
-	case !bucketName.MatchString(a.bucket):
+	case !bucketName.MatchString(a.Bucket):
 		return a, errors.New("a bucket name has only letters, digits, dots, dashes and underscores; a server goes in ?endpoint=")
 	}
 	return a, a.parseQuery(query)
 }
 
-func (a *address) parseQuery(query string) error {
+func (a *Address) parseQuery(query string) error {
 	values, err := url.ParseQuery(query)
 	if err != nil {
 		return errors.New("malformed parameters: want name=value pairs joined by &")
@@ -79,10 +99,10 @@ func (a *address) parseQuery(query string) error {
 		}
 	}
 	for _, name := range names {
-		known := parameters[a.scheme]
+		known := parameters[a.Scheme]
 		switch {
 		case !slices.Contains(known, name):
-			takes := a.scheme + " takes " + cmp.Or(strings.Join(known, ", "), "none")
+			takes := a.Scheme + " takes " + cmp.Or(strings.Join(known, ", "), "none")
 			if !plainName.MatchString(name) {
 				return errors.New("unknown parameter: " + takes)
 			}
@@ -97,23 +117,23 @@ func (a *address) parseQuery(query string) error {
 	return nil
 }
 
-func (a *address) set(name, value string) (err error) {
+func (a *Address) set(name, value string) (err error) {
 	if value == "" {
 		return errors.New("no value")
 	}
 	switch name {
 	case "endpoint":
-		a.endpoint, err = parseEndpoint(value)
+		a.Endpoint, err = parseEndpoint(value)
 	case "region":
-		a.region = value
+		a.Region = value
 	case "user_project":
-		a.userProject = value
+		a.UserProject = value
 	case "anonymous":
-		a.anonymous, err = parseBool(value)
+		a.Anonymous, err = parseBool(value)
 	case "path_style":
-		a.pathStyle, err = parseBool(value)
+		a.PathStyle, err = parseBool(value)
 	case "requester_pays":
-		a.requesterPays, err = parseBool(value)
+		a.RequesterPays, err = parseBool(value)
 	}
 	return err
 }

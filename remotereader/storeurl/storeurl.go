@@ -1,0 +1,103 @@
+// Package storeurl opens the store that a URL names, as the command's --storage does:
+//
+//	s3://bucket/prefix         endpoint, anonymous, region, path_style, requester_pays
+//	gs://bucket/prefix         endpoint, anonymous, user_project
+//	azblob://container/prefix  endpoint, anonymous
+//	file:///folder
+//
+// The words on the right are the parameters that each takes. Credentials come from each
+// cloud's usual environment, never from the URL.
+//
+// Importing this package links the SDKs of all three clouds. A program that knows its
+// cloud is smaller with [s3.Open], [gcs.Open] or [azure.Open].
+package storeurl
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/ktier/ktier/remotereader"
+	"github.com/ktier/ktier/remotereader/azure"
+	"github.com/ktier/ktier/remotereader/file"
+	"github.com/ktier/ktier/remotereader/gcs"
+	"github.com/ktier/ktier/remotereader/s3"
+)
+
+// Opened is a store and the key prefix within it.
+type Opened struct {
+	Store  remotereader.Store
+	Prefix string
+
+	// Folder is the root of a file store, and empty for a bucket.
+	Folder string
+}
+
+// Close releases the store's connections.
+func (o Opened) Close() error {
+	if closer, ok := o.Store.(io.Closer); ok {
+		return closer.Close()
+	}
+	return nil
+}
+
+// Open parses rawURL and opens its store.
+func Open(ctx context.Context, rawURL string) (Opened, error) {
+	a, err := Parse(rawURL)
+	if err != nil {
+		return Opened{}, fmt.Errorf("storage URL: %w", err)
+	}
+	return a.Open(ctx)
+}
+
+// Open finds credentials, but makes no request to the bucket. The caller closes the result.
+//
+// If a file address is not a folder, its last element is a key prefix within its parent.
+func (a Address) Open(ctx context.Context) (Opened, error) {
+	if a.Scheme == "file" {
+		return openFolder(a.Prefix)
+	}
+	store, err := openBucket(ctx, a)
+	if err != nil {
+		return Opened{}, err
+	}
+	return Opened{Store: store, Prefix: a.Prefix}, nil
+}
+
+func openBucket(ctx context.Context, a Address) (remotereader.Store, error) {
+	switch a.Scheme {
+	case "s3":
+		return s3.Open(ctx, a.Bucket, s3.Options{
+			Region:        a.Region,
+			Endpoint:      a.Endpoint,
+			PathStyle:     a.PathStyle,
+			Anonymous:     a.Anonymous,
+			RequesterPays: a.RequesterPays,
+		})
+	case "gs":
+		return gcs.Open(ctx, a.Bucket, gcs.Options{Endpoint: a.Endpoint, Anonymous: a.Anonymous, UserProject: a.UserProject})
+	case "azblob":
+		options, err := a.AzureOptions()
+		if err != nil {
+			return nil, err
+		}
+		return azure.Open(ctx, a.Bucket, options)
+	}
+	return nil, fmt.Errorf("unknown storage scheme %q", a.Scheme)
+}
+
+func openFolder(path string) (Opened, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return Opened{Store: file.New(path), Folder: path}, nil
+	}
+	parent, prefix := filepath.Split(path)
+	if _, err := os.Stat(parent); err != nil {
+		return Opened{}, fmt.Errorf("storage folder: %w", err)
+	}
+	return Opened{Store: file.New(parent), Prefix: prefix, Folder: parent}, nil
+}
+
+func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
