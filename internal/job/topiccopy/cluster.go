@@ -1,0 +1,219 @@
+package topiccopy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/internal/await"
+	"github.com/ktier/ktier/remotereader"
+)
+
+const (
+	// brokerTimeout is how long a seed broker has to answer at start-up.
+	brokerTimeout = 5 * time.Second
+
+	retryPause = 100 * time.Millisecond
+)
+
+// A cluster is the target's cluster, for all but producing.
+type cluster struct {
+	client       *kgo.Client
+	admin        *kadm.Client
+	connection   []kgo.Opt
+	stallTimeout time.Duration
+	logf         func(format string, args ...any)
+}
+
+// connect fails at once if no broker can be reached, or if they refuse the login.
+func connect(ctx context.Context, job Job) (*cluster, error) {
+	connection := append(slices.Clone(job.Connection), kgo.DialTimeout(brokerTimeout), kgo.MetadataMinAge(retryPause))
+	client, err := kgo.NewClient(append(slices.Clone(connection), kgo.KeepControlRecords(), kgo.FetchMaxWait(time.Second))...)
+	if err != nil {
+		return nil, fmt.Errorf("the target cluster: %w", err)
+	}
+	if err := client.Ping(ctx); err != nil {
+		client.Close()
+		return nil, fmt.Errorf("no broker of the target cluster answers (see --to-brokers, --to-tls and --to-sasl): %w", err)
+	}
+	return &cluster{client: client, admin: kadm.NewClient(client), connection: connection, stallTimeout: job.StallTimeout, logf: job.Logf}, nil
+}
+
+func (c *cluster) close() { c.client.Close() }
+
+// retry calls try until it succeeds, fails for good or has taken the stall timeout.
+func (c *cluster) retry(ctx context.Context, what string, try func(context.Context) error) error {
+	limited := ctx
+	if c.stallTimeout > 0 {
+		var cancel context.CancelFunc
+		limited, cancel = context.WithTimeout(ctx, c.stallTimeout)
+		defer cancel()
+	}
+	var last error
+	for {
+		err := try(limited)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case limited.Err() != nil:
+			return fmt.Errorf("%s: %w: %w", what, stallError(c.stallTimeout), cmp.Or(last, err))
+		case !isTemporary(err):
+			return fmt.Errorf("%s on the target cluster: %w", what, err)
+		}
+		last = err
+		await.Sleep(limited, retryPause)
+	}
+}
+
+func stallError(timeout time.Duration) error {
+	return fmt.Errorf("the target cluster has stalled for %v (--stall-timeout)", timeout)
+}
+
+// isTemporary reports whether an election or a broker's restart can cause an error.
+func isTemporary(err error) bool {
+	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
+		err = shards.Errs[0].Err
+	}
+	_, network := errors.AsType[net.Error](err)
+	return network || kerr.IsRetriable(err) || kgo.IsRetryableBrokerErr(err) || errors.Is(err, io.EOF)
+}
+
+// explainDenial adds the permission that was needed to an authorization failure.
+func explainDenial(err error, permission string) error {
+	if errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.TransactionalIDAuthorizationFailed) {
+		return fmt.Errorf("%w; the target's user needs %s", err, permission)
+	}
+	return err
+}
+
+// A topic is one of the target cluster, as it was when it was described.
+type topic struct {
+	name       string
+	id         remotereader.UUID
+	partitions int32
+	replicas   int
+	configs    map[string]string
+}
+
+// number returns a setting, or otherwise if the broker has none of that name.
+func (t topic) number(key string, otherwise int64) int64 {
+	if n, err := strconv.ParseInt(t.configs[key], 10, 64); err == nil {
+		return n
+	}
+	return otherwise
+}
+
+func (t topic) hasPolicy(policy string) bool {
+	return strings.Contains(t.configs["cleanup.policy"], policy)
+}
+
+// metadata returns a topic without its settings. It asks a broker, and never franz-go's cache.
+func (c *cluster) metadata(ctx context.Context, name string) (topic, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
+	resp, err := req.RequestWith(ctx, c.client)
+	switch {
+	case err != nil:
+		return topic{}, err
+	case len(resp.Topics) != 1:
+		return topic{}, fmt.Errorf("the broker described %d topics", len(resp.Topics))
+	}
+	found := resp.Topics[0]
+	t := topic{name: name, id: found.TopicID, partitions: int32(len(found.Partitions))}
+	if t.partitions > 0 {
+		t.replicas = len(found.Partitions[0].Replicas)
+	}
+	return t, kerr.ErrorForCode(found.ErrorCode)
+}
+
+func (c *cluster) describe(ctx context.Context, name string) (t topic, exists bool, err error) {
+	err = c.retry(ctx, "describing "+name, func(ctx context.Context) (err error) {
+		t, err = c.metadata(ctx, name)
+		if exists = !errors.Is(err, kerr.UnknownTopicOrPartition); !exists {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		t.configs, err = TopicConfigs(ctx, c.admin, name)
+		return err
+	})
+	return t, exists, explainDenial(err, "DescribeConfigs and Write on the topic "+name)
+}
+
+// TopicConfigs returns all the settings that apply to a topic, the broker's defaults included.
+func TopicConfigs(ctx context.Context, admin *kadm.Client, topic string) (map[string]string, error) {
+	all, err := admin.DescribeTopicConfigs(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	described, err := all.On(topic, nil)
+	configs := make(map[string]string)
+	for _, config := range described.Configs {
+		configs[config.Key] = config.MaybeValue()
+	}
+	return configs, cmp.Or(err, described.Err)
+}
+
+// create creates a topic with the broker's default replication factor, unless someone else
+// has just done so, and waits until it can be described.
+func (c *cluster) create(ctx context.Context, name string, partitions int32, configs map[string]string) (t topic, created bool, err error) {
+	values := make(map[string]*string)
+	for key, value := range configs {
+		values[key] = &value
+	}
+	err = c.retry(ctx, "creating "+name, func(ctx context.Context) error {
+		resp, err := c.admin.CreateTopic(ctx, partitions, -1, values, name)
+		if created = err == nil; created || errors.Is(err, kerr.TopicAlreadyExists) {
+			return nil
+		} else if resp.ErrMessage != "" {
+			return fmt.Errorf("%w (%s)", err, resp.ErrMessage)
+		}
+		return err
+	})
+	if err != nil {
+		return t, false, explainDenial(err, "Create on the topic "+name+", unless you create it")
+	}
+	err = c.retry(ctx, "waiting for the new topic "+name, func(ctx context.Context) (err error) {
+		if t, err = c.metadata(ctx, name); err == nil {
+			t.configs, err = TopicConfigs(ctx, c.admin, name)
+		}
+		return err
+	})
+	return t, created, explainDenial(err, "DescribeConfigs on the topic "+name)
+}
+
+// A logSpan is a partition's log start offset and high watermark.
+type logSpan struct{ start, end int64 }
+
+func (c *cluster) offsets(ctx context.Context, name string) (spans map[int32]logSpan, err error) {
+	err = c.retry(ctx, "listing the offsets of "+name, func(ctx context.Context) error {
+		starts, startsErr := c.admin.ListStartOffsets(ctx, name)
+		ends, endsErr := c.admin.ListEndOffsets(ctx, name)
+		if err := cmp.Or(startsErr, endsErr, starts.Error(), ends.Error()); err != nil {
+			return err
+		}
+		if len(ends[name]) == 0 { // it must not pass for an empty topic
+			return kerr.UnknownTopicOrPartition
+		}
+		spans = make(map[int32]logSpan)
+		for partition, end := range ends[name] {
+			spans[partition] = logSpan{starts[name][partition].Offset, end.Offset}
+		}
+		return nil
+	})
+	return spans, err
+}

@@ -1,0 +1,155 @@
+package topiccopy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/remotereader"
+)
+
+const (
+	// maxRequestBytes is the most that franz-go, and by default a broker, allows in a request.
+	maxRequestBytes = 100 << 20
+
+	// retentionMargin is how long a copied record must at least have left to live, unless
+	// that is more than half of the retention.
+	retentionMargin = time.Hour
+
+	beforeMaxKey     = "message.timestamp.before.max.ms"
+	afterMaxKey      = "message.timestamp.after.max.ms"
+	differenceMaxKey = "message.timestamp.difference.max.ms" // stands for both before Kafka 3.6
+)
+
+// inheritedKeys are the settings that a new target takes from the source. They say what the
+// records mean, whereas the others belong to a cluster.
+var inheritedKeys = []string{"cleanup.policy", "compression.type", "delete.retention.ms", "min.compaction.lag.ms", "max.compaction.lag.ms"}
+
+// A target is the topic that is copied to, with the settings that can refuse or lose a record.
+type target struct {
+	topic
+	compacted                       bool
+	retentionMillis, retentionBytes int64 // negative for no limit
+	maxBeforeMillis, maxAfterMillis int64
+}
+
+func newTarget(t topic) target {
+	difference := t.number(differenceMaxKey, math.MaxInt64)
+	tg := target{
+		topic: t, compacted: t.hasPolicy("compact"), retentionMillis: -1, retentionBytes: -1,
+		maxBeforeMillis: t.number(beforeMaxKey, difference), maxAfterMillis: t.number(afterMaxKey, difference),
+	}
+	if t.hasPolicy("delete") {
+		tg.retentionMillis, tg.retentionBytes = t.number("retention.ms", -1), t.number("retention.bytes", -1)
+	}
+	return tg
+}
+
+func (c *cluster) describeTarget(ctx context.Context, name string) (target, bool, error) {
+	t, exists, err := c.describe(ctx, name)
+	return newTarget(t), exists, err
+}
+
+// createTarget creates a topic that takes every record as it is, and deletes none by retention.
+func (c *cluster) createTarget(ctx context.Context, name string, source SourceTopic) (target, error) {
+	// A dry run tells the cluster's defaults, and so which settings its release knows. If it
+	// fails, the real request will tell why.
+	defaults := topic{configs: make(map[string]string)}
+	dryRun, cancel := context.WithTimeout(ctx, 2*brokerTimeout)
+	defer cancel()
+	tried, _ := c.admin.ValidateCreateTopics(dryRun, source.Partitions, -1, nil, name)
+	for key, config := range tried[name].Configs {
+		defaults.configs[key] = config.MaybeValue()
+	}
+	configs := targetConfigs(topic{configs: source.Configs}, defaults)
+	t, created, err := c.create(ctx, name, source.Partitions, configs)
+	if created && err == nil {
+		var settings []string
+		for _, key := range slices.Sorted(maps.Keys(configs)) {
+			settings = append(settings, key+"="+configs[key])
+		}
+		c.logf("created %s with %d partitions, a replication factor of %d, and %s", name, t.partitions, t.replicas, strings.Join(settings, " "))
+	}
+	return newTarget(t), err
+}
+
+func targetConfigs(source, defaults topic) map[string]string {
+	configs := map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1", "message.timestamp.type": "CreateTime"}
+	for _, key := range inheritedKeys {
+		value, inherited := source.configs[key]
+		usual, known := defaults.configs[key]
+		if inherited && (key == "cleanup.policy" || known && value != usual) {
+			configs[key] = value
+		}
+	}
+	for _, key := range []string{beforeMaxKey, afterMaxKey, differenceMaxKey} {
+		if defaults.number(key, math.MaxInt64) != math.MaxInt64 {
+			configs[key] = strconv.FormatInt(math.MaxInt64, 10)
+		}
+	}
+	if source.number("max.message.bytes", 0) > defaults.number("max.message.bytes", 0) {
+		configs["max.message.bytes"] = source.configs["max.message.bytes"]
+	}
+	return configs
+}
+
+// check refuses a target that could not hold any copy of so many partitions.
+func (t target) check(partitions int32) error {
+	switch {
+	case t.id == remotereader.UUID{}:
+		return errors.New("the target cluster has no topic IDs, which a copy needs to tell a new topic from a deleted one: use Kafka 2.8 or later")
+	case t.partitions < partitions:
+		return fmt.Errorf("%s has %d partitions, and the copy needs %d: add partitions to it, or let ktier create the topic", t.name, t.partitions, partitions)
+	case t.configs["message.timestamp.type"] == "LogAppendTime":
+		return fmt.Errorf("%s would replace the records' timestamps: set its message.timestamp.type=CreateTime", t.name)
+	}
+	return nil
+}
+
+// maxBatch returns the size of the largest batch that the topic takes, and the setting that says so.
+func (t topic) maxBatch() (size int64, key string) {
+	size, key = t.number("max.message.bytes", 1<<20), "max.message.bytes"
+	if segment := t.number("segment.bytes", size); segment < size {
+		size, key = segment, "segment.bytes"
+	}
+	return size, key
+}
+
+// refusal says why the target would refuse a record or soon delete it, and what to change.
+// The partition is to hold partitionBytes with this record, and now is in milliseconds.
+func (t *target) refusal(r *kgo.Record, partitionBytes, now int64) error {
+	const noTimestamp = -1
+	stamp := r.Timestamp.UnixMilli()
+	when := func() string { return r.Timestamp.UTC().Format(time.RFC3339) }
+	switch {
+	case t.compacted && r.Key == nil:
+		return fmt.Errorf("it has no key, and %s is compacted: set its cleanup.policy=delete and retention.ms=-1", t.name)
+	case t.retentionBytes >= 0 && partitionBytes > t.retentionBytes:
+		return fmt.Errorf("the partition would outgrow retention.bytes=%d of %s, which would delete the oldest records: set its retention.bytes=-1",
+			t.retentionBytes, t.name)
+	case stamp == noTimestamp:
+	case t.retentionMillis >= 0 && stamp < now-t.retentionMillis+min(retentionMargin.Milliseconds(), t.retentionMillis/2):
+		return fmt.Errorf("it is stamped %s, so retention.ms=%d of %s would soon delete it: set its retention.ms=-1", when(), t.retentionMillis, t.name)
+	case t.maxBeforeMillis != math.MaxInt64 && stamp < now-t.maxBeforeMillis:
+		return fmt.Errorf("it is stamped %s, earlier than %s allows: set its %s=%d", when(), t.name, t.timestampKey(beforeMaxKey), int64(math.MaxInt64))
+	case stamp > now && stamp-now > t.maxAfterMillis:
+		return fmt.Errorf("it is stamped %s, later than %s allows: set its %s=%d", when(), t.name, t.timestampKey(afterMaxKey), int64(math.MaxInt64))
+	}
+	return nil
+}
+
+// timestampKey returns the name that a limit on timestamps has in the target's release.
+func (t *target) timestampKey(key string) string {
+	if _, known := t.configs[key]; known {
+		return key
+	}
+	return differenceMaxKey
+}

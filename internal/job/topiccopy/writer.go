@@ -1,0 +1,170 @@
+package topiccopy
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/consumer"
+)
+
+const (
+	// maxTransactionAge is when Write commits without waiting for Advance, which a slow
+	// target can put off for longer than a transaction may last.
+	maxTransactionAge = 5 * time.Second
+
+	// These are the most bytes that Kafka adds to a record, to a header and to a batch.
+	recordOverhead = 32
+	headerOverhead = 10
+	batchOverhead  = 128
+)
+
+// A Writer produces the source's records to the target, and commits them with the job's
+// progress. It is not safe for concurrent use.
+type Writer struct {
+	*producer
+	target        target
+	bytesOfOthers map[int32]int64 // what other jobs have copied to each partition
+
+	// progress counts all that has been produced, and committed is what has been stored.
+	progress, committed progress
+	changed             bool
+
+	// stopped is set once Write has left out a record. Advance cannot be believed after that.
+	stopped bool
+}
+
+// begin stores the progress of a job that has none.
+func (w *Writer) begin(ctx context.Context, p progress) error {
+	w.resume(p)
+	w.changed = true
+	return w.commit(ctx)
+}
+
+func (w *Writer) resume(p progress) { w.progress, w.committed = p.clone(), p }
+
+// Write produces records, and keeps no reference to them. If the target cannot take one,
+// those before it are still committed by the last Advance.
+func (w *Writer) Write(ctx context.Context, fetches kgo.Fetches) (err error) {
+	defer w.watch(ctx)()
+	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+		if err == nil && len(p.Records) > 0 {
+			err = w.writePartition(ctx, w.progress.find(p.Partition), p.Records)
+		}
+	})
+	w.stopped = w.stopped || err != nil
+	return err
+}
+
+func (w *Writer) writePartition(ctx context.Context, part *partitionProgress, records []*kgo.Record) error {
+	others := w.bytesOfOthers[part.Partition]
+	var now time.Time
+	for i, r := range records {
+		if i%16 == 0 {
+			if now = time.Now(); ctx.Err() != nil {
+				return ctx.Err()
+			}
+			if w.inTransaction() && now.Sub(w.began) > maxTransactionAge {
+				if err := w.commit(ctx); err != nil {
+					return err
+				}
+			}
+		}
+		payload := payloadSize(r)
+		size := int64(payload + recordOverhead + len(r.Headers)*headerOverhead)
+		refusal := w.target.refusal(r, others+part.Bytes+size, now.UnixMilli())
+		if refusal == nil && size+batchOverhead > w.batchLimit {
+			refusal = w.tooLarge(size + batchOverhead)
+		}
+		if refusal != nil {
+			return fmt.Errorf("cannot copy offset %d of %s-%d: %w, and run the copy again", r.Offset, r.Topic, r.Partition, refusal)
+		}
+		if err := w.produce(cloneRecord(r, w.target.name, payload), origin{r.Topic, r.Partition, r.Offset}); err != nil {
+			return err
+		}
+		if part.LeaderEpoch == nil || *part.LeaderEpoch != r.LeaderEpoch {
+			if part.LeaderEpoch = nil; r.LeaderEpoch >= 0 {
+				part.LeaderEpoch = new(r.LeaderEpoch)
+			}
+		}
+		part.From, part.Bytes = r.Offset+1, part.Bytes+size
+		w.progress.Records, w.changed = w.progress.Records+1, true
+	}
+	return nil
+}
+
+func (w *Writer) tooLarge(size int64) error {
+	if size > maxBatchBytes {
+		return fmt.Errorf("it takes %d bytes, and a copy can write at most %d: leave it out with a plan", size, maxBatchBytes)
+	}
+	limit, key := w.target.maxBatch()
+	return fmt.Errorf("it takes up to %d bytes before compression, and %s has %s=%d: raise that", size, w.target.name, key, limit)
+}
+
+// Advance commits what has been written. Every record before each range's From must have
+// been given to Write.
+func (w *Writer) Advance(ctx context.Context, rest []consumer.Range, _ bool) error {
+	for _, r := range rest {
+		if part := w.progress.find(r.Partition); !w.stopped && r.From > part.From {
+			part.From, part.LeaderEpoch, w.changed = r.From, r.LeaderEpoch, true
+		}
+	}
+	if w.reported {
+		return nil
+	}
+	return w.commit(ctx)
+}
+
+// finish notes that ranges have been read to their ends. With no broker, that can be
+// before their Until.
+func (w *Writer) finish(ctx context.Context, ranges []consumer.Range) error {
+	for _, r := range ranges {
+		if part := w.progress.find(r.Partition); part.unfinished() {
+			part.From, part.LeaderEpoch, w.changed = part.Until, nil, true
+		}
+	}
+	return w.commit(ctx)
+}
+
+func (w *Writer) commit(ctx context.Context) error {
+	if !w.changed {
+		return nil
+	}
+	defer w.watch(ctx)()
+	if err := w.commitWith(w.progress); err != nil {
+		return err
+	}
+	w.committed, w.changed = w.progress.clone(), false
+	return nil
+}
+
+func payloadSize(r *kgo.Record) int {
+	size := len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		size += len(h.Key) + len(h.Value)
+	}
+	return size
+}
+
+// cloneRecord returns a record to produce, which shares no bytes with r. Null bytes stay
+// nil, and empty ones stay empty.
+func cloneRecord(r *kgo.Record, topic string, payload int) *kgo.Record {
+	buffer := make([]byte, 0, payload)
+	keep := func(b []byte) []byte {
+		if b == nil {
+			return nil
+		}
+		buffer = append(buffer, b...)
+		return buffer[len(buffer)-len(b):]
+	}
+	clone := &kgo.Record{Topic: topic, Partition: r.Partition, Timestamp: r.Timestamp, Key: keep(r.Key), Value: keep(r.Value)}
+	if len(r.Headers) > 0 {
+		clone.Headers = make([]kgo.RecordHeader, len(r.Headers))
+		for i, h := range r.Headers {
+			clone.Headers[i] = kgo.RecordHeader{Key: h.Key, Value: keep(h.Value)}
+		}
+	}
+	return clone
+}
