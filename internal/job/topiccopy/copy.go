@@ -8,6 +8,7 @@
 package topiccopy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,6 +66,7 @@ type Source interface {
 
 // A SourceTopic is what a new target is modelled on.
 type SourceTopic struct {
+	ID         remotereader.UUID // zero if unknown
 	Partitions int32
 
 	// Configs are the topic's settings, if a broker told them.
@@ -158,6 +160,7 @@ func (r *run) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	r.planned.SourceTopicID = cmp.Or(r.planned.SourceTopicID, source.ID)
 	if !exists {
 		if r.target, err = r.cluster.createTarget(ctx, r.Topic, source); err != nil {
 			return err
@@ -222,7 +225,7 @@ func (r *run) claim(ctx context.Context, w *Writer) error {
 			return err
 		}
 		return r.checkOtherJobs(r.planned)
-	case p.SourceTopicID != r.planned.SourceTopicID:
+	case p.SourceTopicID != r.planned.SourceTopicID && p.SourceTopicID != remotereader.UUID{}:
 		return errors.New("another run of this copy has just started, from another topic of the same name")
 	case slices.ContainsFunc(p.Partitions, partitionProgress.unfinished):
 		r.Logf("resuming the copy to %s after %d records", r.Topic, p.Records)

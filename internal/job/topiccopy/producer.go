@@ -27,9 +27,6 @@ const (
 	transactionMargin     = 30 * time.Second
 	maxTransactionTimeout = 15 * time.Minute
 
-	// stopTimeout is how long the target has to answer after a signal.
-	stopTimeout = 15 * time.Second
-
 	// silenceWarning is how long the target may be silent before the user is told.
 	silenceWarning = 10 * time.Second
 )
@@ -49,9 +46,8 @@ type producer struct {
 	life context.Context
 	end  context.CancelCauseFunc
 
-	answers  atomic.Int64          // counts what the target has acknowledged
-	failure  atomic.Pointer[error] // the first
-	reported bool                  // the failure has been returned
+	answers atomic.Int64          // counts what the target has acknowledged
+	failure atomic.Pointer[error] // the first
 }
 
 // An origin is where a record is in the source.
@@ -123,14 +119,14 @@ func (p *producer) abort() error {
 
 func (p *producer) inTransaction() bool { return !p.began.IsZero() }
 
-// watch ends the producer if, before stop is called, the target acknowledges nothing for
-// the stall timeout, or stopTimeout passes after ctx has ended.
+// watch ends the producer if, before stop is called, ctx ends or the target acknowledges
+// nothing for the stall timeout.
 func (p *producer) watch(ctx context.Context) (stop func()) {
 	done := make(chan struct{})
 	go func() {
 		tick := time.NewTicker(retryPause)
 		defer tick.Stop()
-		answers, answeredAt, runningAt, warned := p.answers.Load(), time.Now(), time.Now(), false
+		answers, answeredAt, warned := p.answers.Load(), time.Now(), false
 		for {
 			select {
 			case <-done:
@@ -140,14 +136,11 @@ func (p *producer) watch(ctx context.Context) (stop func()) {
 			if n := p.answers.Load(); n != answers {
 				answers, answeredAt, warned = n, time.Now(), false
 			}
-			if ctx.Err() == nil {
-				runningAt = time.Now()
-			}
 			switch silence, limit := time.Since(answeredAt), p.cluster.stallTimeout; {
 			case limit > 0 && silence > limit:
 				p.end(stallError(limit))
-			case time.Since(runningAt) > stopTimeout:
-				p.end(errors.New("the target cluster did not take the last records in time"))
+			case ctx.Err() != nil:
+				p.end(errors.New("interrupted before the target cluster had taken the last records"))
 			case silence > silenceWarning && !warned:
 				warned = true
 				p.cluster.logf("warning: the target cluster has acknowledged nothing for %v", silenceWarning)
@@ -218,7 +211,7 @@ func (p *producer) checkSameTopic() error {
 // which is err unless there was one before it.
 func (p *producer) fail(err error) error {
 	p.failure.CompareAndSwap(nil, &err)
-	if err, p.reported = *p.failure.Load(), true; p.life.Err() != nil {
+	if err = *p.failure.Load(); p.life.Err() != nil {
 		return fmt.Errorf("%w; run the copy again to resume it", context.Cause(p.life))
 	}
 	// A produce request that comes too late can fail in several ways. The coordinator's answer is plain.

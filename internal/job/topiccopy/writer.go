@@ -1,7 +1,9 @@
 package topiccopy
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,9 +13,8 @@ import (
 )
 
 const (
-	// maxTransactionAge is when Write commits without waiting for Advance, which a slow
-	// target can put off for longer than a transaction may last.
-	maxTransactionAge = 5 * time.Second
+	// commitPeriod is how long a transaction takes records for.
+	commitPeriod = time.Second
 
 	// These are the most bytes that Kafka adds to a record, to a header and to a batch.
 	recordOverhead = 32
@@ -31,9 +32,7 @@ type Writer struct {
 	// progress counts all that has been produced, and committed is what has been stored.
 	progress, committed progress
 	changed             bool
-
-	// stopped is set once Write has left out a record. Advance cannot be believed after that.
-	stopped bool
+	committedAt         time.Time
 }
 
 // begin stores the progress of a job that has none.
@@ -43,10 +42,12 @@ func (w *Writer) begin(ctx context.Context, p progress) error {
 	return w.commit(ctx)
 }
 
-func (w *Writer) resume(p progress) { w.progress, w.committed = p.clone(), p }
+func (w *Writer) resume(p progress) {
+	w.progress, w.committed, w.committedAt = p.clone(), p, time.Now()
+}
 
 // Write produces records, and keeps no reference to them. If the target cannot take one,
-// those before it are still committed by the last Advance.
+// it commits those before it. The Writer must not be used after an error.
 func (w *Writer) Write(ctx context.Context, fetches kgo.Fetches) (err error) {
 	defer w.watch(ctx)()
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
@@ -54,7 +55,6 @@ func (w *Writer) Write(ctx context.Context, fetches kgo.Fetches) (err error) {
 			err = w.writePartition(ctx, w.progress.find(p.Partition), p.Records)
 		}
 	})
-	w.stopped = w.stopped || err != nil
 	return err
 }
 
@@ -63,10 +63,8 @@ func (w *Writer) writePartition(ctx context.Context, part *partitionProgress, re
 	var now time.Time
 	for i, r := range records {
 		if i%16 == 0 {
-			if now = time.Now(); ctx.Err() != nil {
-				return ctx.Err()
-			}
-			if w.inTransaction() && now.Sub(w.began) > maxTransactionAge {
+			// A slow target can make one poll take longer than a transaction may last.
+			if now = time.Now(); w.inTransaction() && now.Sub(w.began) > commitPeriod {
 				if err := w.commit(ctx); err != nil {
 					return err
 				}
@@ -79,7 +77,8 @@ func (w *Writer) writePartition(ctx context.Context, part *partitionProgress, re
 			refusal = w.tooLarge(size + batchOverhead)
 		}
 		if refusal != nil {
-			return fmt.Errorf("cannot copy offset %d of %s-%d: %w, and run the copy again", r.Offset, r.Topic, r.Partition, refusal)
+			refusal = fmt.Errorf("cannot copy offset %d of %s-%d: %w, and run the copy again", r.Offset, r.Topic, r.Partition, refusal)
+			return errors.Join(refusal, w.commit(ctx))
 		}
 		if err := w.produce(cloneRecord(r, w.target.name, payload), origin{r.Topic, r.Partition, r.Offset}); err != nil {
 			return err
@@ -97,21 +96,23 @@ func (w *Writer) writePartition(ctx context.Context, part *partitionProgress, re
 
 func (w *Writer) tooLarge(size int64) error {
 	if size > maxBatchBytes {
-		return fmt.Errorf("it takes %d bytes, and a copy can write at most %d: leave it out with a plan", size, maxBatchBytes)
+		return fmt.Errorf("it takes %d bytes, and a copy can write at most %d: leave it out with a plan and --append", size, maxBatchBytes)
 	}
 	limit, key := w.target.maxBatch()
 	return fmt.Errorf("it takes up to %d bytes before compression, and %s has %s=%d: raise that", size, w.target.name, key, limit)
 }
 
-// Advance commits what has been written. Every record before each range's From must have
-// been given to Write.
-func (w *Writer) Advance(ctx context.Context, rest []consumer.Range, _ bool) error {
+// Advance commits what has been written, if that is due or last is set. Every record before
+// each range's From must have been given to Write. It must be called while the source
+// stalls too, so that no transaction stays open.
+func (w *Writer) Advance(ctx context.Context, rest []consumer.Range, last bool) error {
 	for _, r := range rest {
-		if part := w.progress.find(r.Partition); !w.stopped && r.From > part.From {
+		if part := w.progress.find(r.Partition); r.From > part.From {
 			part.From, part.LeaderEpoch, w.changed = r.From, r.LeaderEpoch, true
 		}
+		w.progress.SourceTopicID = cmp.Or(w.progress.SourceTopicID, r.TopicID) // a plan need not have it
 	}
-	if w.reported {
+	if !last && time.Since(w.committedAt) < commitPeriod {
 		return nil
 	}
 	return w.commit(ctx)
@@ -136,7 +137,7 @@ func (w *Writer) commit(ctx context.Context) error {
 	if err := w.commitWith(w.progress); err != nil {
 		return err
 	}
-	w.committed, w.changed = w.progress.clone(), false
+	w.committed, w.committedAt, w.changed = w.progress.clone(), time.Now(), false
 	return nil
 }
 

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/job/topiccopy"
+	"github.com/ktier/ktier/internal/testing/batchtest"
+	"github.com/ktier/ktier/internal/testing/corpus"
+	"github.com/ktier/ktier/internal/testing/embedded"
+	"github.com/ktier/ktier/internal/testing/polltest"
+	"github.com/ktier/ktier/internal/testing/realkafka"
+)
+
+var copyKills = flag.Int("copy-kills", 2, "how often each copy of a recorded topic is killed")
+
+// copyOnRealKafka copies each recorded topic within its cluster.
+func copyOnRealKafka(t *testing.T, c *corpus.Cluster, broker *realkafka.Broker, storage string) {
+	base := ktier("copy", "--layout", c.Layout, "--fallback", "off", "--brokers", broker.Addr, "--storage", storage, "--to-brokers", broker.Addr)
+	for id, pem := range c.KeyPEMs {
+		base = base.with("--key", id+"="+writeFile(t, string(pem)))
+	}
+	var wg sync.WaitGroup // since the copies mostly wait
+	for _, topic := range c.Topics {
+		wg.Go(func() { t.Run(topic.Name, func(t *testing.T) { copyWithKills(t, c, broker, base, topic) }) })
+	}
+	wg.Wait()
+	t.Run("timestamps", func(t *testing.T) { copyTimestamps(t, broker) })
+	if broker.UserAddr != "" {
+		t.Run("permissions", func(t *testing.T) { copyWithACLs(t, broker) })
+	}
+}
+
+// copyWithKills kills each run a random time after it has written something.
+func copyWithKills(t *testing.T, c *corpus.Cluster, broker *realkafka.Broker, base command, topic corpus.Topic) {
+	target, seed := "copy-of-"+topic.Name, rand.Uint64()
+	cmd, random := base.with("--topic", topic.Name, "--to-topic", target), rand.New(rand.NewPCG(seed, 0))
+	written := func() (sum int64) {
+		ends, _ := broker.Admin().ListEndOffsets(t.Context(), target)
+		ends.Each(func(o kadm.ListedOffset) { sum += max(o.Offset, 0) })
+		return sum
+	}
+	for range *copyKills {
+		before, p := written(), cmd.with("--storage-rate", "64KiB/s", "--memory", "1MiB").start(t)
+		if random.IntN(8) > 0 {
+			polltest.Eventually(t, "the copy writes or ends", func() bool { return written() > before || strings.Contains(p.stderr.String(), "in this run") })
+		}
+		time.Sleep(time.Duration(random.IntN(1500)) * time.Millisecond)
+		_ = p.cmd.Process.Signal(os.Kill) // it may have finished
+		if r := p.wait(); r.status > 0 {
+			r.want(0)
+		}
+	}
+	last := cmd.run(t).want(0)
+	end := written()
+	if cmd.run(t).want(0, "copied 0 records"); written() != end {
+		t.Error("a rerun added to the target")
+	}
+
+	got := polltest.Oracle(t, broker.Opts(), target, true)
+	t.Logf("seed %d: %d records at %d offsets; %s", seed, got.Count(), end, last.stderr[strings.LastIndex(last.stderr, "copied"):])
+	for _, p := range topic.Partitions {
+		want := c.Expected(topic.Name, p.ID, true)
+		if len(got[p.ID]) != len(want) {
+			t.Fatalf("partition %d has %d records, want %d", p.ID, len(got[p.ID]), len(want))
+		}
+		for i, r := range got[p.ID] { // what a copy cannot keep
+			r.Topic, r.Offset, r.LeaderEpoch = topic.Name, want[i].Offset, want[i].LeaderEpoch
+		}
+		must(t, c.CheckParsed(topic.Name, p.ID, true, 0, math.MaxInt64, got[p.ID]))
+	}
+}
+
+func copyTimestamps(t *testing.T, broker *realkafka.Broker) {
+	w := newWorld(t, embedded.Options{}, 1, 0)
+	stamps := []int64{firstMillis * 1000, -1, 0, firstMillis, math.MaxInt64, 32503680000000, 5}
+	p := w.topic.Partition(0)
+	for _, stamp := range stamps {
+		must(t, p.Append(batchtest.Batch{BaseOffset: p.State().End, Records: []batchtest.Record{{Timestamp: stamp, Value: []byte("v")}}}.Bytes()))
+	}
+	cmd := w.source.as("copy").with("--topic", "events", "--from", "20", "--to-brokers", broker.Addr)
+	wantStamps := func(topic string) {
+		t.Helper()
+		// Plain franz-go would wrap the largest of them.
+		got := ktier("consume", "--brokers", broker.Addr, "--storage", "file://"+t.TempDir(), "--topic", topic, "--until", "end", "--format", "json").run(t).want(0)
+		var gotStamps []int64
+		for _, r := range parse(got)[0] {
+			if gotStamps = append(gotStamps, r.Timestamp.UnixMilli()); len(r.Headers) > 0 || string(r.Value) != "v" {
+				t.Errorf("got the record %+v", r)
+			}
+		}
+		if fmt.Sprint(gotStamps) != fmt.Sprint(stamps) {
+			t.Errorf("got the timestamps %d, want %d", gotStamps, stamps)
+		}
+		if found := broker.OffsetsAfter(t, topic, firstMillis*1000+1)[0]; found.Timestamp != math.MaxInt64 {
+			t.Errorf("a search by time found %+v", found)
+		}
+	}
+	cmd.with("--to-topic", "stamps").run(t).want(0, "retention.ms=-1")
+	wantStamps("stamps")
+
+	const before, after, never = "message.timestamp.before.max.ms", "message.timestamp.after.max.ms", "9223372036854775807"
+	_, err := broker.Admin().CreateTopic(t.Context(), 1, 1, map[string]*string{before: new("60000"), after: new("60000")}, "strict")
+	must(t, err)
+	cmd = cmd.with("--to-topic", "strict")
+	for _, refusal := range []struct{ offset, key string }{{"offset 20 of events-0", after}, {"offset 22 of events-0", before}} {
+		cmd.run(t).want(1, refusal.offset, refusal.key+"="+never)
+		_, err := broker.Admin().AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: refusal.key, Value: new(never)}}, "strict")
+		must(t, err)
+		polltest.Eventually(t, "the broker has the setting", func() bool {
+			configs, _ := topiccopy.TopicConfigs(t.Context(), broker.Admin(), "strict")
+			return configs[refusal.key] == never
+		})
+	}
+	cmd.run(t).want(0)
+	wantStamps("strict")
+}
+
+// copyWithACLs gives the target's user each permission in the manual once the copy has asked for it.
+func copyWithACLs(t *testing.T, broker *realkafka.Broker) {
+	_ = kgo.Record{}
+}

@@ -1,0 +1,90 @@
+package topiccopy
+
+import (
+	"maps"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/testing/polltest"
+	"github.com/ktier/ktier/remotereader"
+)
+
+func TestTargetsThatCouldHoldNoCopy(t *testing.T) {
+	r, source := newRig(t), newSource(2, 1)
+	r.create("target", 1)
+	wantError(t, r.copy(source), "has 1 partitions, and the copy needs 2")
+
+	r.deleteTarget()
+	r.create("target", 2, "message.timestamp.type=LogAppendTime")
+	wantError(t, r.copy(source), "message.timestamp.type=CreateTime")
+
+	topics, err := r.admin.ListTopics(t.Context(), "target")
+	must(t, err)
+	source.id = remotereader.UUID(topics["target"].ID)
+	onto := r.job(source)
+	onto.Append = "even-so"
+	wantError(t, r.run(onto), "the source topic itself")
+}
+
+func TestARefusedRecordStopsTheRunUntilTheSettingChanges(t *testing.T) {
+	for key, c := range map[string]struct {
+		record          kgo.Record
+		refuses, allows string
+	}{
+		"cleanup.policy":    {kgo.Record{Timestamp: time.Now()}, "compact", "delete"},
+		"retention.ms":      {kgo.Record{Timestamp: time.Now().Add(-23*time.Hour - 30*time.Minute)}, "86400000", "-1"},
+		"retention.bytes":   {kgo.Record{Timestamp: time.Now(), Value: make([]byte, 900)}, "1000", "-1"},
+		"max.message.bytes": {kgo.Record{Timestamp: time.Now(), Value: make([]byte, 20<<20)}, "2000000", "30000000"},
+	} {
+		t.Run(key, func(t *testing.T) {
+			r, source := newRig(t), newSource(1, 5)
+			source.add(0, c.record)
+			r.create("target", 1, key+"="+c.refuses)
+			wantError(t, r.copy(source), "offset 5 of source-0", key)
+			wantError(t, r.copy(source), "offset 5 of source-0", key)
+			r.want(polltest.Records{0: source.records[0][:5]})
+			r.set(key, c.allows)
+			must(t, r.copy(source))
+			if got := polltest.Oracle(t, r.opts, "target", true)[0]; len(got) != 6 || len(got[5].Value) != len(c.record.Value) {
+				t.Errorf("the target has %d records", len(got))
+			}
+		})
+	}
+}
+
+func TestBatchesFitASmallLimit(t *testing.T) {
+	r, source := newRig(t), newSource(1, 2000)
+	r.create("target", 1, "max.message.bytes=600")
+	must(t, r.copy(source))
+	r.want(source.records)
+}
+
+func TestANewTargetsSettings(t *testing.T) {
+	const never = "9223372036854775807"
+	settings := func(text string) topic {
+		configs := make(map[string]string)
+		for setting := range strings.FieldsSeq(text) {
+			key, value, _ := strings.Cut(setting, "=")
+			configs[key] = value
+		}
+		return topic{configs: configs}
+	}
+	const always = "retention.ms=-1 retention.bytes=-1 message.timestamp.type=CreateTime "
+	for _, c := range []struct{ source, defaults, want string }{
+		{"", "cleanup.policy=compact max.message.bytes=100", "cleanup.policy=delete"},
+		{"", beforeMaxKey + "=" + never + " " + afterMaxKey + "=3600000", "cleanup.policy=delete " + afterMaxKey + "=" + never},
+		{"max.message.bytes=50", differenceMaxKey + "=1 max.message.bytes=100", "cleanup.policy=delete " + differenceMaxKey + "=" + never},
+		{
+			"cleanup.policy=compact max.message.bytes=200 compression.type=zstd delete.retention.ms=5 retention.ms=7 min.insync.replicas=3 message.timestamp.type=LogAppendTime",
+			"max.message.bytes=100 compression.type=producer delete.retention.ms=5",
+			"cleanup.policy=compact max.message.bytes=200 compression.type=zstd",
+		},
+	} {
+		if got := targetConfigs(settings(c.source), settings(c.defaults)); !maps.Equal(got, settings(always+c.want).configs) {
+			t.Errorf("for the source %q and the defaults %q, got %v", c.source, c.defaults, got)
+		}
+	}
+}
