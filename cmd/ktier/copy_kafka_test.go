@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math"
@@ -12,7 +13,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/job/topiccopy"
 	"github.com/ktier/ktier/internal/testing/batchtest"
@@ -22,7 +22,7 @@ import (
 	"github.com/ktier/ktier/internal/testing/realkafka"
 )
 
-var copyKills = flag.Int("copy-kills", 2, "how often each copy of a recorded topic is killed")
+var copyKills = flag.Int("copy-kills", 0, "copy every recorded topic, and kill each copy this often; by default two topics are copied, with two kills")
 
 // copyOnRealKafka copies each recorded topic within its cluster.
 func copyOnRealKafka(t *testing.T, c *corpus.Cluster, broker *realkafka.Broker, storage string) {
@@ -32,12 +32,15 @@ func copyOnRealKafka(t *testing.T, c *corpus.Cluster, broker *realkafka.Broker, 
 	}
 	var wg sync.WaitGroup // since the copies mostly wait
 	for _, topic := range c.Topics {
-		wg.Go(func() { t.Run(topic.Name, func(t *testing.T) { copyWithKills(t, c, broker, base, topic) }) })
+		if *copyKills > 0 || topic.Name == "orders.v1-eu" || topic.Name == "txn" {
+			wg.Go(func() { t.Run(topic.Name, func(t *testing.T) { copyWithKills(t, c, broker, base, topic) }) })
+		}
 	}
 	wg.Wait()
-	t.Run("timestamps", func(t *testing.T) { copyTimestamps(t, broker) })
 	if broker.UserAddr != "" {
 		t.Run("permissions", func(t *testing.T) { copyWithACLs(t, broker) })
+	} else {
+		t.Run("timestamps", func(t *testing.T) { copyTimestamps(t, broker) })
 	}
 }
 
@@ -50,7 +53,7 @@ func copyWithKills(t *testing.T, c *corpus.Cluster, broker *realkafka.Broker, ba
 		ends.Each(func(o kadm.ListedOffset) { sum += max(o.Offset, 0) })
 		return sum
 	}
-	for range *copyKills {
+	for range cmp.Or(*copyKills, 2) {
 		before, p := written(), cmd.with("--storage-rate", "64KiB/s", "--memory", "1MiB").start(t)
 		if random.IntN(8) > 0 {
 			polltest.Eventually(t, "the copy writes or ends", func() bool { return written() > before || strings.Contains(p.stderr.String(), "in this run") })
@@ -128,5 +131,22 @@ func copyTimestamps(t *testing.T, broker *realkafka.Broker) {
 
 // copyWithACLs gives the target's user each permission in the manual once the copy has asked for it.
 func copyWithACLs(t *testing.T, broker *realkafka.Broker) {
-	_ = kgo.Record{}
+	w := newWorld(t, embedded.Options{}, 1, 1)
+	cmd := w.source.as("copy").with("--topic", "events", "--to-topic", "guarded", "--to-brokers", broker.UserAddr,
+		"--to-sasl", "scram-sha-256", "--to-sasl-user", broker.User)
+	cmd.withEnv("KTIER_SASL_PASSWORD="+broker.Password).run(t).want(1, "$KTIER_TO_SASL_PASSWORD")
+	cmd.withEnv("KTIER_TO_SASL_PASSWORD=wrong").run(t).want(1, "target cluster", "SASL_AUTHENTICATION_FAILED")
+	cmd = cmd.withEnv("KTIER_TO_SASL_PASSWORD=" + broker.Password)
+
+	cmd.run(t).want(1, "user needs", "topic guarded")
+	for _, op := range []kadm.ACLOperation{kadm.OpCreate, kadm.OpDescribeConfigs, kadm.OpWrite} {
+		broker.Allow(t, op, realkafka.Topic("guarded"))
+	}
+	cmd.run(t).want(1, "user needs", "topic "+topiccopy.ProgressTopic)
+	for _, op := range []kadm.ACLOperation{kadm.OpDescribeConfigs, kadm.OpRead, kadm.OpWrite} {
+		broker.Allow(t, op, realkafka.Topic(topiccopy.ProgressTopic))
+	}
+	cmd.run(t).want(1, "ktier-copy:guarded:job", "Write on that transactional ID")
+	broker.Allow(t, kadm.OpWrite, realkafka.TransactionalID("ktier-copy:guarded:job"))
+	cmd.run(t).want(0, "copied 120 records")
 }

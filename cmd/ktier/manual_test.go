@@ -45,7 +45,8 @@ func ordersCluster(t *testing.T, opts embedded.Options) []string {
 		must(t, p.Tier(embedded.TierOptions{}))
 		w.write(p, 0, 20)
 	}
-	return []string{"BROKERS=" + strings.Join(w.Addrs(), ","), "STORAGE=" + w.StorageURL(), "TOPIC=orders"}
+	return []string{"BROKERS=" + strings.Join(w.Addrs(), ","), "STORAGE=" + w.StorageURL(), "TOPIC=orders",
+		"NEW_BROKERS=" + newWorld(t, opts, 1, 0).Addrs()[0]}
 }
 
 // Each shell block that calls the command is run as it is written.

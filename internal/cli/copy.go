@@ -25,7 +25,7 @@ var legalName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
 type copyFlags struct {
 	readFlags
 
-	toBrokers       []string
+	to              connectionFlags
 	toTopic, append string
 
 	// level is the isolation that the source is read at. Only the flag can make it
@@ -59,8 +59,9 @@ The target topic is created if it does not exist.`,
 		},
 	}
 	c.readFlags.register(cmd)
+	c.to.register(cmd, "to-")
 	f := cmd.Flags()
-	f.Var(listed(&c.toBrokers, "host:port,...", nonEmpty), "to-brokers", "seed brokers")
+	f.Lookup("to-brokers").Usage = "seed brokers of the target cluster, which takes only the --to-* settings"
 	f.Var(parsed(&c.toTopic, "name", "", parseName), "to-topic", "the target topic; by default it has the source's name")
 	f.Var(parsed(&c.append, "name", "", parseName), "append", "add to a target that holds other records, as the copy of this name")
 	f.Lookup("isolation").DefValue = "read_committed"
@@ -77,14 +78,14 @@ func parseName(text string) (string, error) {
 }
 
 func (c *copyFlags) validate(cmd *cobra.Command) error {
-	if err := c.readFlags.validate(cmd); err != nil {
+	if err := cmp.Or(c.readFlags.validate(cmd), c.to.validate(cmd)); err != nil {
 		return err
 	}
 	if c.level = "read_committed"; given(cmd, "isolation") {
 		c.level = c.isolation
 	}
-	if len(c.toBrokers) == 0 {
-		return errors.New("give --to-brokers")
+	if len(c.to.brokers) == 0 {
+		return errors.New("give --to-brokers, the cluster to copy to, even if it is the source's")
 	}
 	return nil
 }
@@ -96,7 +97,9 @@ func (c *copyFlags) run(cmd *cobra.Command) error {
 	}
 	defer r.close()
 	job := topiccopy.Job{Append: c.append, Partitions: numberList(c.partitions), StallTimeout: c.stallTimeout, Logf: r.log.printf}
-	job.Connection = []kgo.Opt{kgo.SeedBrokers(c.toBrokers...)}
+	if job.Connection, err = c.to.clientOptions(); err != nil {
+		return err
+	}
 	source := &copySource{run: r, name: c.topic}
 	what := c.canonical(true)
 	if c.plan != "" {

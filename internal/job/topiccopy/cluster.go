@@ -88,8 +88,11 @@ func isTemporary(err error) bool {
 	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
 		err = shards.Errs[0].Err
 	}
+	if code, ok := errors.AsType[*kerr.Error](err); ok { // franz-go calls any failure to get a producer ID retryable
+		return code.Retriable || code.Code == kerr.ConcurrentTransactions.Code
+	}
 	_, network := errors.AsType[net.Error](err)
-	return network || kerr.IsRetriable(err) || kgo.IsRetryableBrokerErr(err) || errors.Is(err, io.EOF)
+	return network || kgo.IsRetryableBrokerErr(err) || errors.Is(err, io.EOF)
 }
 
 // explainDenial adds the permission that was needed to an authorization failure.

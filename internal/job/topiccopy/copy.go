@@ -176,6 +176,9 @@ func (r *run) prepare(ctx context.Context) (err error) {
 		r.Logf("warning: %s has %d partitions and the source has %d; records keep their partition, so new producers will put a key in another",
 			r.Topic, r.target.partitions, source.Partitions)
 	}
+	if r.target.compacted && !(topic{configs: source.Configs}).hasPolicy("compact") {
+		r.Logf("warning: %s is compacted, so it will keep only the last record of each key", r.Topic)
+	}
 	r.planned.TargetTopicID = r.target.id
 	return r.checkTargetIsOurs(ctx, r.planned)
 }

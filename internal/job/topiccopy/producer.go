@@ -72,6 +72,7 @@ func newWriter(ctx context.Context, c *cluster, id string, t target, progress to
 	}
 	p.client, err = kgo.NewClient(append(slices.Clone(c.connection),
 		kgo.WithContext(p.life), kgo.TransactionalID(id), kgo.TransactionTimeout(timeout),
+		kgo.AlwaysRetryEOF(), // the settings have been seen to work, so a broker is restarting
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.WithCompressor(p.timestamps),
 		kgo.MaxBufferedRecords(bufferRecords), kgo.MaxBufferedBytes(int(max(bufferBytes, p.batchLimit))),
 		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {

@@ -123,7 +123,7 @@ func (w *Writer) Advance(ctx context.Context, rest []consumer.Range, last bool) 
 func (w *Writer) finish(ctx context.Context, ranges []consumer.Range) error {
 	for _, r := range ranges {
 		if part := w.progress.find(r.Partition); part.unfinished() {
-			part.From, part.LeaderEpoch, w.changed = part.Until, nil, true
+			part.Until, w.changed = part.From, true
 		}
 	}
 	return w.commit(ctx)
