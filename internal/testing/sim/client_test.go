@@ -90,6 +90,8 @@ func (w *world) useClient() {
 		action{2, func() { time.Sleep(pick[time.Duration](w.dice, 1, 5, 30, 200) * time.Millisecond) }},
 		action{when(w.Slow, 1), func() { time.Sleep(pick[time.Duration](w.dice, 700, 2300) * time.Millisecond) }},
 		action{when(w.Seeks && w.settled, 2), func() { p.seek(c) }},
+		action{when(w.Seeks && w.settled && w.Locator != byBucket && (w.Unclean || w.Deletion), 2), func() { p.outlastLease(c) }},
+		action{when(w.Seeks && w.settled && w.Flips && w.Compacted && w.storesBatchesAsIs(), 2), func() { p.seekPastShortenedBatch(c) }},
 		action{when(w.Pauses, 1), func() {
 			c.PauseFetchPartitions(map[string][]int32{topic: {p.index}})
 			w.note("p%d: pause", p.index)

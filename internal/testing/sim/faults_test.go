@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
-	"math/bits"
 	"slices"
 	"strings"
 	"sync"
@@ -142,7 +141,10 @@ func (p *partition) hideObject() {
 	if len(p.segments) == 0 {
 		return
 	}
-	key := pick(p.dice, pick(p.dice, p.segments...).Keys...)
+	p.hide(pick(p.dice, pick(p.dice, p.segments...).Keys...))
+}
+
+func (p *partition) hide(key string) {
 	if data, ok := p.bucket.store.Get(key); ok {
 		p.bucket.hidden[key] = data
 		p.bucket.store.Delete(key)
@@ -160,18 +162,27 @@ func (p *partition) flipBit() {
 		key = strings.TrimSuffix(key, objectname.Log) + pick(p.dice, objectname.OffsetIndex, objectname.TimeIndex)
 	}
 	data, _ := p.bucket.store.Get(key)
-	if len(data) == 0 || slices.ContainsFunc(s.Keys, func(key string) bool { return p.bucket.flips[key] != nil }) {
-		return // two flips in a segment could vouch for each other
+	if len(data) == 0 || p.hasFlip(s) {
+		return
 	}
 	f := flip{at: p.Int64N(int64(len(data))), mask: 1 << p.IntN(8), once: p.oneIn(3)}
 	switch {
 	case key != s.Keys[0]:
 		f.at, f.mask = p.indexFlip(len(data))
-	case p.Layout != aivenCompressed && p.Layout != aivenEncrypted && !p.aimAtBatch(s, &f):
+	case p.storesBatchesAsIs() && !p.aimAtBatch(s, &f):
 		return
 	}
-	p.note("flip %#x at %d of %s (once: %t)", f.mask, f.at, key, f.once)
-	p.bucket.change(func() { p.bucket.flips[key] = &f })
+	p.addFlip(key, f)
+}
+
+// hasFlip keeps a segment to one flip, since two could vouch for each other.
+func (w *world) hasFlip(s *segment) bool {
+	return slices.ContainsFunc(s.Keys, func(key string) bool { return w.bucket.flips[key] != nil })
+}
+
+func (w *world) addFlip(key string, f flip) {
+	w.note("flip %#x at %d of %s (once: %t)", f.mask, f.at, key, f.once)
+	w.bucket.change(func() { w.bucket.flips[key] = &f })
 }
 
 // indexFlip prefers the low bytes of fields, where an entry stays plausible.
@@ -190,16 +201,13 @@ func (p *partition) aimAtBatch(s *segment, f *flip) bool {
 	at := pick(p.dice, atBaseOffset+7, atBaseOffset+7, atLength+3, atLeaderEpoch+3, atAttributes+1, atAttributes+1,
 		atLastDelta+3, atProducerID+7, p.Int64N(headerSize), p.Int64N(headerSize), p.Int64N(b.size), p.Int64N(b.size))
 	f.mask = 1 << p.IntN(pick(p.dice, 3, 6, 8))
-	switch delta := byte(b.last - b.first); {
+	switch shorter, _ := b.shorteningFlip(); {
 	case b.marker != undecided && p.oneIn(2):
 		at, f.mask = atAttributes+1, 1<<5 // the marker looks like data
-	case int64(len(b.records())) <= b.last-b.first && delta > 0 && p.oneIn(2):
-		at, f.mask = atLastDelta+3, 1<<(bits.Len8(delta)-1) // the batch seems to end sooner
+	case shorter != 0 && p.oneIn(2):
+		at, f.mask = atLastDelta+3, shorter
 	}
-	f.at, p.damaged = at, b
-	for _, before := range s.batches[:i] {
-		f.at += before.size
-	}
+	f.at, p.damaged = s.position(i)+at, b
 	p.note("p%d: aim at byte %d of batch %v", p.index, at, b)
 	if at >= atLength {
 		return p.Locator != bySidecar || at < atLeaderEpoch || at >= atLeaderEpoch+4

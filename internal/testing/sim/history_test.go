@@ -31,6 +31,14 @@ type segment struct {
 	partial bool // some of its objects were never written
 }
 
+// position returns where the segment's batch i begins.
+func (s *segment) position(i int) (at int64) {
+	for _, before := range s.batches[:i] {
+		at += before.size
+	}
+	return at
+}
+
 // changeLog takes one step of the partition's history.
 func (p *partition) changeLog() {
 	frozen := p.reading && (!p.settled || p.Locator == byBucket)
@@ -223,13 +231,18 @@ func (p *partition) electUncleanly() {
 	if keep == len(live.batches) || p.Locator == bySidecar && newBranch(live.batches[:keep]).lastStable() < p.broker.State().TieredEnd {
 		return
 	}
+	if p.cutLog(keep); p.oneIn(2) {
+		p.produce()
+	}
+}
+
+// cutLog elects a leader that has only the first keep batches.
+func (p *partition) cutLog(keep int) {
+	live := p.live()
 	p.tierMoved = p.tierMoved || p.reading
 	p.holdElection(embedded.Election{Leader: p.Int32N(int32(p.Brokers)), Unclean: true, TruncateTo: live.endOf(keep)})
 	p.truncate(keep)
 	p.noteTruncation(live.cut)
-	if p.oneIn(2) {
-		p.produce()
-	}
 }
 
 func (p *partition) holdElection(e embedded.Election) {

@@ -56,6 +56,7 @@ type scenario struct {
 
 	Tick     int64 // milliseconds between batches
 	Strays   bool  // some batches are stamped minutes or days out of order
+	LongTxn  bool  // the past ends in a transaction that is too long for the reader to hold
 	LeftOpen bool  // with no broker, the bucket ends in open transactions
 
 	Bulk        int64 // the least payload that each partition starts with
@@ -140,6 +141,9 @@ func newScenario(d dice) scenario {
 			Locator: byMetadata, Layout: kafkaLocal, Brokers: 1, Partitions: 1, Tick: 10, Size: large, Codecs: []int{0}, Bulk: 7 << 20,
 			LockedOut: true, Bounded: true, Policy: fallback.Auto(), CheckPeriod: s.CheckPeriod, BrokerLatency: time.Microsecond,
 		}
+	case s.Locator != bySidecar && d.oneIn(40):
+		s.LongTxn, s.Size, s.Codecs, s.Partitions, s.Before = true, large, []int{0}, 1, 4
+		s.Committed, s.Unclean, s.Missing = true, !s.NoReset && d.oneIn(2), d.oneIn(2)
 	case s.Size != large && d.oneIn(10):
 		s.StorageRate = pick[int64](d, 32<<10, 1<<20) // the lower also makes pieces 4 KiB
 	}
@@ -210,6 +214,9 @@ func (s *scenario) storageMayFail() bool { return s.faulty() || s.KIP1248 > embe
 func (s *scenario) trustsListing() bool { return s.Locator == byBucket || s.Locator == bySidecar }
 
 func (s *scenario) reportsLoss() bool { return s.Bounded || s.ReportLoss }
+
+// storesBatchesAsIs reports whether a flip can be aimed at a batch in a stored log.
+func (s *scenario) storesBatchesAsIs() bool { return s.plainFiles() || s.Layout == aivenPlain }
 
 // plainFiles reports whether the layout copies each file to an object of its own.
 func (s *scenario) plainFiles() bool { return s.Layout == kafkaLocal || s.Layout == pinterest }

@@ -174,6 +174,9 @@ func (w *world) writePast() {
 		for range w.Before / w.Partitions {
 			p.changeLog()
 		}
+		if w.LongTxn {
+			p.writeLongTransaction()
+		}
 		if w.Locator == byBucket { // the bucket must show the last election
 			p.appendLast()
 			for p.uploadNext(false) {
