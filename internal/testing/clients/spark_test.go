@@ -16,13 +16,9 @@ import (
 	"github.com/ktier/ktier/internal/testing/polltest"
 )
 
-const (
-	sparkVariable = "KTIER_SPARK"
+const sparkVariable = "KTIER_SPARK"
 
-	// minPartitions makes several tasks share each Kafka partition.
-	minPartitions = 48
-)
-
+// TestSpark runs the script of docs/tasks/backfill-from-spark.md, and reads its table back.
 func TestSpark(t *testing.T) {
 	if os.Getenv(sparkVariable) == "" {
 		t.Skipf(`needs Spark: set %s to the folder that ".ci/clients.sh spark" prints`, sparkVariable)
@@ -54,11 +50,13 @@ func (r *rig) checkSpark(t *testing.T, addr string, committed bool, spans []span
 	must(t, err)
 	script, err := filepath.Abs("testdata/spark_batch.py")
 	must(t, err)
+	job := replaceOnce(t, recipeBlock(t, "backfill-from-spark.md", "python"), "read_committed", isolations[committed])
+	must(t, os.WriteFile(filepath.Join(scratch, "backfill.py"), []byte(job), 0o600))
 
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, filepath.Join(home, "bin", "python"), "-B", script,
-		addr, isolations[committed], strings.Join(slices.Compact(topics), ","), strconv.Itoa(minPartitions))
+		"backfill.py", addr, strings.Join(slices.Compact(topics), ","), filepath.Join(scratch, "table"))
 	var stderr polltest.Buffer
 	cmd.Dir, cmd.Stderr, cmd.WaitDelay = scratch, &stderr, time.Minute
 	cmd.Env = append(cmd.Environ(), "SPARK_LOCAL_IP=127.0.0.1", "SPARK_LOCAL_HOSTNAME=127.0.0.1", "SPARK_LOCAL_DIRS="+scratch,

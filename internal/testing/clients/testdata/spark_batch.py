@@ -1,28 +1,24 @@
-"""Usage: spark_batch.py ADDRESS ISOLATION TOPICS MIN_PARTITIONS
+"""Usage: spark_batch.py SCRIPT ADDRESS TOPICS TABLE
 
-Reads the topics with Spark, and prints the number of tasks and then the records.
+Runs the manual's script with the other arguments. It then prints the number of tasks
+that wrote records to the table, and the records.
 """
 
+import runpy
 import sys
 
-from pyspark.sql import SparkSession, functions
+from pyspark.sql import functions
 
 import driver
 
-address, isolation, topics, min_partitions = sys.argv[1:]
-spark = SparkSession.builder.getOrCreate()
+sys.argv = sys.argv[1:]
+job = runpy.run_path(sys.argv[0], run_name="__main__")
 records = (
-    spark.read.format("kafka")
-    .option("kafka.bootstrap.servers", address)
-    .option("kafka.isolation.level", isolation)
-    .option("subscribe", topics)
-    .option("minPartitions", min_partitions)
-    .option("includeHeaders", "true")
-    .load()
+    job["spark"].read.parquet(job["table"])
     .withColumn("timestamp", functions.unix_millis("timestamp"))
-    .withColumn("task", functions.spark_partition_id())
+    .withColumn("file", functions.input_file_name())
 )
 rows = sorted(records.collect(), key=lambda r: (r.topic, r.partition, r.offset))
-print(len({r.task for r in rows}))
+print(len({r.file for r in rows}))  # each task writes one
 for r in rows:
     driver.emit(r.topic, r.partition, r.offset, r.timestamp, -1, r.key, r.value, r.headers)
