@@ -132,6 +132,23 @@ func TestShortObjectIsNotTheEndOfTheSegment(t *testing.T) {
 	})
 }
 
+// Once the log start has moved, the leader gives it as the start of the epoch that it lies
+// in. Beside the earlier log start, that would make a dead branch look live up to there.
+func TestLogStartPassesAnUncleanElectionWhileTheLineageIsTraced(t *testing.T) {
+	inWorld(t, embedded.Options{}, 1, func(w *world) {
+		w.fill(5)
+		w.must(w.p.Elect(embedded.Election{Unclean: true, TruncateTo: 20}))
+		w.write(w.p, 0, 5)
+		w.OnReply(func(_ int32, req kmsg.Request, _ kmsg.Response) {
+			if _, tracing := req.(*kmsg.OffsetForLeaderEpochRequest); tracing {
+				_ = w.p.SetLogStart(40) // it is within the log
+			}
+		})
+		got := polltest.Drain(w, w.client(polltest.ToEnd, noFallback))
+		polltest.Equal(w, between(w.oracle(false), 40, 70), got)
+	})
+}
+
 // The dead branch aborted a transaction that the live one commits, and the
 // election leaves it open for a while, below what is tiered.
 func TestDeadBranchDecidesNothing(t *testing.T) {

@@ -19,7 +19,6 @@ type trace struct {
 	ask      int32
 	epoch    int32 // the epoch whose start the next reply gives; -1 at first
 	reversed Lineage
-	repeated bool // two replies gave the same offset
 }
 
 // step takes a reply and reports whether the lineage is complete.
@@ -34,8 +33,6 @@ func (t *trace) step(epoch int32, end int64) bool {
 			t.reversed = append(t.reversed, remotereader.EpochStart{Epoch: t.epoch, Offset: end})
 		case t.startEpoch < 0:
 			return true // asked about an epoch before its first, a leader returns that same epoch
-		default:
-			t.repeated = true
 		}
 		if end <= t.view.LogStart {
 			return true
@@ -71,13 +68,14 @@ func traceLineages(ctx context.Context, broker timed, queries []*query) {
 	failIfStartMoved(ctx, broker, all)
 }
 
-// failIfStartMoved fails the traces during which retention may have removed epochs. Two
-// replies with the same offset normally mean an epoch with no record. If the log start
-// has moved, they may instead mean that the leader has just dropped the earlier epochs.
+// failIfStartMoved fails the traces during which retention may have changed the replies.
+// A leader drops the epochs below its log start, and moves the start of the first that is
+// left up to it. An earlier epoch would then seem to reach further than it did, perhaps
+// over a dead branch.
 func failIfStartMoved(ctx context.Context, broker timed, traces []*trace) {
 	var doubtful []*query
 	for _, t := range traces {
-		if t.repeated && t.err == nil {
+		if t.err == nil && t.view.Lineage.next(t.view.LogStart) != Unbounded {
 			doubtful = append(doubtful, t.query)
 		}
 	}
@@ -87,7 +85,7 @@ func failIfStartMoved(ctx context.Context, broker timed, traces []*trace) {
 	starts := listOffsets(ctx, broker, doubtful, earliest, false)
 	for _, q := range doubtful {
 		start, err := starts.of(q.view.Key())
-		if q.err = err; err == nil && start.Offset > q.view.LogStart {
+		if q.err = err; err == nil && start.Offset >= q.view.Lineage.next(q.view.LogStart) {
 			q.err = kerr.OffsetNotAvailable
 		}
 	}
