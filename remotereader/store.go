@@ -27,6 +27,16 @@ type ObjectLister interface {
 	List(ctx context.Context, query ListQuery) (ListPage, error)
 }
 
+// An ObjectCreator is a Store that can also add objects. Only an export uses it:
+// nothing writes to the tier.
+type ObjectCreator interface {
+	Store
+
+	// Create stores the first size bytes of body, so that the object appears whole or
+	// not at all. If the key is taken, it changes nothing and returns [io/fs.ErrExist].
+	Create(ctx context.Context, key string, body io.ReaderAt, size int64) error
+}
+
 // A ListQuery asks for one page of a listing.
 type ListQuery struct {
 	// Prefix keeps only the keys that start with it.

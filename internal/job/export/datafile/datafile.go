@@ -1,0 +1,71 @@
+// Package datafile encodes records as Parquet or as zstd JSON lines.
+//
+// A file is a sequence of blocks: row groups in Parquet, frames in zstd. A block does not
+// depend on its place in the file, so blocks are compressed in parallel and then appended.
+package datafile
+
+import (
+	"io"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// A Format is a kind of file.
+type Format struct {
+	// Name is what --format calls it, and Suffix ends its files' names.
+	Name, Suffix string
+
+	// NewBlock returns an empty block.
+	NewBlock func() Block
+
+	// NewFile begins a file, which takes this format's blocks.
+	NewFile func(w io.Writer) File
+}
+
+// The formats.
+var (
+	Parquet = Format{"parquet", ".parquet", func() Block { return new(rowGroup) }, func(w io.Writer) File { return &parquetFile{w: w} }}
+	JSONL   = Format{"jsonl", ".jsonl.zst", func() Block { return new(frame) }, func(w io.Writer) File { return &jsonFile{w: w} }}
+
+	// Formats has the default first.
+	Formats = []Format{Parquet, JSONL}
+)
+
+// A Block is consecutive records of one partition. It is filled, compressed, appended to a
+// file, and then reset to be used again.
+type Block interface {
+	// Add copies a record, and returns the block's size before compression.
+	Add(r *kgo.Record) (size int)
+
+	// Compress ends a block that has records, and returns how much it will add to a file.
+	Compress() (size int, err error)
+
+	Reset()
+}
+
+// A File writes blocks to a stream.
+type File interface {
+	// Append writes a compressed block.
+	Append(b Block) error
+
+	// Finish writes the end of the file, which need not have a block.
+	Finish() error
+}
+
+// millis returns a record's timestamp as Kafka's consumer does: -1 for message format 0.
+func millis(r *kgo.Record) int64 {
+	if r.Attrs.TimestampType() < 0 {
+		return -1
+	}
+	return r.Timestamp.UnixMilli()
+}
+
+// headerKey replaces bytes that are not UTF-8 with U+FFFD, as Kafka's Java consumer does.
+// Readers refuse a whole file for one such string.
+func headerKey(h kgo.RecordHeader) string {
+	if utf8.ValidString(h.Key) {
+		return h.Key
+	}
+	return string([]rune(h.Key))
+}

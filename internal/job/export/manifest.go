@@ -1,0 +1,188 @@
+package export
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/ktier/ktier/consumer"
+)
+
+// version is that of everything that an export stores: its manifest, claims, names and columns.
+const version = 1
+
+// A manifest says what an export is. The first run writes it, and it never changes.
+type manifest struct {
+	Version int       `json:"version"`
+	Began   time.Time `json:"began"`
+
+	// Settings is Options.Settings, with the format.
+	Settings map[string]string `json:"settings"`
+
+	// Plan has the offsets that the bounds stood for in the first run.
+	Plan consumer.Plan `json:"plan"`
+}
+
+// PlanDigest identifies a plan among Options.Settings, by its ranges alone.
+func PlanDigest(plan consumer.Plan) string {
+	sum := sha256.New()
+	for i, shard := range plan.Shards {
+		for _, r := range shard.Ranges {
+			until := int64(-1)
+			if r.Until != nil {
+				until = *r.Until
+			}
+			fmt.Fprintln(sum, i, r.Topic, r.TopicID, r.Partition, r.From, until, r.Stamped.From.UnixMilli(), r.Stamped.Until.UnixMilli())
+		}
+	}
+	return fmt.Sprintf("%d shards, digest %.8x", len(plan.Shards), sum.Sum(nil))
+}
+
+// loadManifest reads the manifest, or creates it if this is the first run. Of several first
+// runs, one wins and the others take its offsets.
+func (e *Export) loadManifest(ctx context.Context) error {
+	// The listing comes first. Files that another run adds to it then have their manifest.
+	names, err := e.Target.List(ctx, "")
+	if err != nil {
+		return err
+	}
+	data, err := e.Target.Read(ctx, manifestName)
+	if errors.Is(err, fs.ErrNotExist) {
+		if i := slices.IndexFunc(names, func(name string) bool { return !hidden(name) || name == successName }); i >= 0 {
+			return fmt.Errorf("it holds %s and no export: give an empty folder", names[i])
+		}
+		data, err = e.createManifest(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if e.manifest, err = parseManifest(data); err != nil {
+		return fmt.Errorf("%s: %w", manifestName, err)
+	}
+	return compareSettings(e.manifest.Settings, e.Settings)
+}
+
+func (e *Export) createManifest(ctx context.Context) ([]byte, error) {
+	state, err := e.Target.List(ctx, StateFolder)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(state, func(name string) bool { _, ok := parseClaimName(name); return ok }) {
+		data, err := e.Target.Read(ctx, manifestName)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("it holds what is left of an export: delete %s, or give an empty folder", StateFolder)
+		}
+		return data, err
+	}
+	plan, err := e.Plan(ctx)
+	if err == nil {
+		err = checkPlan(plan)
+	}
+	if err != nil {
+		return nil, planError{err}
+	}
+	data, err := json.MarshalIndent(manifest{version, time.Now().UTC().Truncate(time.Second), e.Settings, plan}, "", "  ")
+	if err != nil {
+		return nil, err
+	}
+	data = append(data, '\n')
+	if err := e.put(ctx, manifestName, data); errors.Is(err, fs.ErrExist) {
+		return e.Target.Read(ctx, manifestName)
+	} else if err != nil {
+		return nil, err
+	}
+	e.created = true
+	if err := e.put(ctx, manifestName, data); err == nil {
+		e.Warn("the destination ignores conditional writes, so two runs at once can write a record twice: never start one while another " +
+			"with the same --shard may be alive")
+	} else if !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	return data, nil
+}
+
+// A planError is no fault of the destination.
+type planError struct{ error }
+
+func (e planError) Unwrap() error { return e.error }
+
+func parseManifest(data []byte) (m manifest, err error) {
+	var head struct{ Version int }
+	if err := json.Unmarshal(data, &head); err != nil {
+		return m, err
+	}
+	if head.Version != version {
+		return m, fmt.Errorf("the export has version %d, and this release reads version %d", head.Version, version)
+	}
+	if err := json.Unmarshal(data, &m); err != nil {
+		return m, err
+	}
+	return m, checkPlan(m.Plan)
+}
+
+// checkPlan refuses a plan that cannot be exported with each record once. Plans may be
+// written by hand.
+func checkPlan(plan consumer.Plan) error {
+	var all []consumer.Range
+	for _, shard := range plan.Shards {
+		all = append(all, shard.Ranges...)
+	}
+	for _, r := range all {
+		switch {
+		case !legalTopic.MatchString(r.Topic):
+			return fmt.Errorf("the plan has %q, which is not a topic's name", r.Topic)
+		case r.Until == nil:
+			return fmt.Errorf("the plan's range of %s-%d has no end", r.Topic, r.Partition)
+		}
+	}
+	all = slices.DeleteFunc(all, func(r consumer.Range) bool { return r.From == *r.Until })
+	slices.SortFunc(all, func(a, b consumer.Range) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.From, b.From))
+	})
+	for i := 1; i < len(all); i++ {
+		if a, b := all[i-1], all[i]; a.Topic == b.Topic && a.Partition == b.Partition && b.From < *a.Until {
+			return fmt.Errorf("two shards of the plan have offset %d of %s-%d", b.From, b.Topic, b.Partition)
+		}
+	}
+	return nil
+}
+
+func compareSettings(stored, given map[string]string) error {
+	var flags []string
+	for _, settings := range []map[string]string{stored, given} {
+		for flag := range settings {
+			if stored[flag] != given[flag] {
+				flags = append(flags, flag)
+			}
+		}
+	}
+	if flags == nil {
+		return nil
+	}
+	slices.Sort(flags)
+	flags = slices.Compact(flags)
+	describe := func(settings map[string]string) (text string) {
+		for i, flag := range flags {
+			if i > 0 {
+				text += ", "
+			}
+			switch value := settings[flag]; value {
+			case "":
+				text += "no --" + flag
+			case "true":
+				text += "--" + flag
+			default:
+				text += "--" + flag + " " + value
+			}
+		}
+		return text
+	}
+	return fmt.Errorf("it holds an export with other settings (%s), and this run has %s: repeat those, or give an empty folder",
+		describe(stored), describe(given))
+}

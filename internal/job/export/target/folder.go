@@ -1,0 +1,131 @@
+package target
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+// A Folder is a Target in a file system that has hard links.
+type Folder struct {
+	// Path is created when the first file is.
+	Path string
+
+	// Drafts is the subfolder for files that are being written.
+	Drafts string
+}
+
+// List implements [Target].
+func (f Folder) List(_ context.Context, folder string) ([]string, error) {
+	entries, err := os.ReadDir(filepath.Join(f.Path, folder))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var names []string
+	for _, entry := range entries {
+		switch {
+		case !entry.IsDir():
+			names = append(names, entry.Name())
+		case entry.Name() != "lost+found": // which the root of a new volume has
+			names = append(names, entry.Name()+"/")
+		}
+	}
+	return names, err
+}
+
+// Read implements [Target].
+func (f Folder) Read(_ context.Context, name string) ([]byte, error) {
+	return os.ReadFile(filepath.Join(f.Path, name))
+}
+
+func draftPrefix(owner string) string { return ".draft-" + owner + "." }
+
+// Draft implements [Target].
+func (f Folder) Draft(owner string) (Draft, error) {
+	folder := filepath.Join(f.Path, f.Drafts)
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return nil, err
+	}
+	// os.CreateTemp would make a file that only this user can read.
+	file, err := os.OpenFile(filepath.Join(folder, draftPrefix(owner)+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	return folderDraft{file, f.Path}, nil
+}
+
+// RemoveDrafts implements [Target].
+func (f Folder) RemoveDrafts(owner string) error {
+	names, err := f.List(context.Background(), f.Drafts)
+	for _, name := range names {
+		if strings.HasPrefix(name, draftPrefix(owner)) {
+			if failure := os.Remove(filepath.Join(f.Path, f.Drafts, name)); !errors.Is(failure, fs.ErrNotExist) {
+				err = errors.Join(err, failure)
+			}
+		}
+	}
+	return err
+}
+
+// Put implements [Target]. It starts again if another process removes its draft.
+func (f Folder) Put(ctx context.Context, owner, name string, data []byte) error {
+	for attempt := 1; ; attempt++ {
+		draft, err := f.Draft(owner)
+		if err != nil {
+			return err
+		}
+		if _, err = draft.Write(data); err == nil {
+			err = draft.Publish(ctx, name)
+		}
+		draft.Close()
+		if !errors.Is(err, fs.ErrNotExist) || attempt == 10 {
+			return err
+		}
+	}
+}
+
+type folderDraft struct {
+	*os.File
+	root string
+}
+
+// Publish links the file, since a rename would replace one that has the name.
+func (d folderDraft) Publish(_ context.Context, name string) error {
+	if err := d.Sync(); err != nil {
+		return err
+	}
+	path := filepath.Join(d.root, name)
+	err := os.Link(d.Name(), path)
+	switch {
+	case err == nil, errors.Is(err, fs.ErrExist):
+		// The caller builds on a name that is taken, and its writer may have died before this.
+		if failure := syncFolder(filepath.Dir(path)); failure != nil {
+			return failure
+		}
+	case errors.Is(err, errors.ErrUnsupported), errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w; the file system must support hard links", err)
+	}
+	return err
+}
+
+func (d folderDraft) Close() {
+	_ = d.File.Close()
+	_ = os.Remove(d.Name())
+}
+
+func syncFolder(path string) error {
+	if runtime.GOOS == "windows" { // which cannot
+		return nil
+	}
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}

@@ -1,0 +1,43 @@
+// Package target writes files to a folder or a bucket. A file appears whole or not at all,
+// and is never replaced, so several processes can write to one place.
+package target
+
+import (
+	"context"
+	"io"
+)
+
+// maxSmallFile is the most that Read returns.
+const maxSmallFile = 256 << 20
+
+// A Target is a folder, or a prefix in a bucket. Names are relative to it, with slashes.
+// It is safe for concurrent use.
+type Target interface {
+	// List returns the names in a folder, which is "" or ends in a slash. They are relative
+	// to it, and a subfolder's ends in a slash. A folder that does not exist is empty.
+	List(ctx context.Context, folder string) ([]string, error)
+
+	// Read returns a small file. One that does not exist matches fs.ErrNotExist.
+	Read(ctx context.Context, name string) ([]byte, error)
+
+	// Draft begins a file that no reader can see. owner says whose it is, for RemoveDrafts.
+	Draft(owner string) (Draft, error)
+
+	// RemoveDrafts removes what any process has begun under that owner.
+	RemoveDrafts(owner string) error
+
+	// Put is Draft, Write and Publish for a small file.
+	Put(ctx context.Context, owner, name string, data []byte) error
+}
+
+// A Draft is a file that is being written.
+type Draft interface {
+	io.Writer
+
+	// Publish gives the file its name, durably. The error matches fs.ErrExist if the name is
+	// taken, and fs.ErrNotExist if the draft has been removed.
+	Publish(ctx context.Context, name string) error
+
+	// Close frees the draft, whether or not it was published.
+	Close()
+}
