@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Usage: .ci/clients.sh [spark]
 #
-# Installs the Python Kafka clients that tests run through the gateway, and prints
-# the folder to put in KTIER_CLIENTS. With "spark" it installs PySpark and its Kafka
-# connector instead, and prints the folder to put in KTIER_SPARK.
+# Installs the Python Kafka clients that tests run through the gateway, and the readers
+# of exports, and prints the folder to put in KTIER_CLIENTS. With "spark" it installs PySpark
+# and its Kafka connector instead, and prints the folder to put in KTIER_SPARK.
 set -euo pipefail
 
 cache=${XDG_CACHE_HOME:-${HOME:-/root}/.cache}/ktier
@@ -16,6 +16,7 @@ else
 	dir=$cache/clients
 	# confluent-kafka holds librdkafka. The last four are kafka-python's codecs and checksum.
 	packages=(confluent-kafka==2.16.2 kafka-python==3.0.13 lz4==4.4.5 python-snappy==0.7.3 zstandard==0.26.0 crc32c==2.9.post0)
+	packages+=(pyarrow==27.0.0 duckdb==2.0.1) # which read exports
 fi
 
 # apt_install COMMAND PACKAGE installs a Debian package if the command fails.

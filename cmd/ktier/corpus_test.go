@@ -102,6 +102,9 @@ func TestCorpusOnRealKafka(t *testing.T) {
 			broker := realkafka.Start(t, realkafka.Options{Corpus: c, ACLs: name == corpus.Aiven})
 			checkCorpus(t, c, consumeCorpus(t, c).with("--brokers", broker.Addr, "--storage", storage), true)
 			t.Run("copy", func(t *testing.T) { copyOnRealKafka(t, c, broker, storage) })
+			t.Run("export", func(t *testing.T) {
+				checkKilledExports(t, c, exportCorpus(t, c).with("--brokers", broker.Addr, "--storage", storage))
+			})
 			if name == corpus.Aiven {
 				t.Run("check", func(t *testing.T) { checkWithACLs(t, c, broker) })
 			}

@@ -40,7 +40,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(consumeCommand(), copyCommand(), serveCommand(), planCommand(), checkCommand(), verifyCommand(), segmentsCommand(), &cobra.Command{
+	root.AddCommand(consumeCommand(), exportCommand(), copyCommand(), serveCommand(), planCommand(), checkCommand(), verifyCommand(), segmentsCommand(), &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",
 		Args:  cobra.NoArgs,

@@ -44,6 +44,10 @@ func (r *run) read(ctx context.Context, ranges []consumer.Range, dest destinatio
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(StopTimeout, cancel) })()
 
+	takeTurns := func() {}
+	if few, ok := dest.(turnTaker); ok {
+		takeTurns = p.startTurns(few, ranges)
+	}
 	for advanced := began; !p.done && ctx.Err() == nil; p.release() {
 		p.poll(ctx)
 		polled := time.Now()
@@ -57,6 +61,7 @@ func (r *run) read(ctx context.Context, ranges []consumer.Range, dest destinatio
 		if err != nil {
 			return errors.Join(append(p.triage.failures, err)...)
 		}
+		takeTurns()
 		p.triage.extendStalls(time.Since(polled))
 	}
 	if !p.done {

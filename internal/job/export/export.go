@@ -12,7 +12,6 @@ package export
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -150,26 +149,25 @@ func (e *Export) finish(ctx context.Context, inv *inventory) (shardsLeft int, er
 	if err := e.Target.RemoveDrafts(e.owner()); err != nil {
 		return 0, err
 	}
-	var all []consumer.Range
 	for i, shard := range e.manifest.Plan.Shards {
-		if all = append(all, shard.Ranges...); i == e.Shard {
+		if i == e.Shard {
 			continue
 		}
-		covered, err := e.covered(ctx, inv, shard.Ranges)
-		if err != nil {
+		if gaps, err := e.firstGaps(ctx, inv, shard.Ranges); err != nil {
 			return 0, err
-		} else if !covered {
+		} else if len(gaps) > 0 {
 			shardsLeft++
 		}
 	}
 	if shardsLeft > 0 {
 		return shardsLeft, nil
 	}
-	if inv.count == 0 && len(all) > 0 {
-		// Readers take the columns from a file, and refuse a folder that has none.
+	if inv.count == 0 { // readers take the columns from a file, and refuse a folder that has none
 		var empty bytes.Buffer
-		name := place{labelOf(all[0].Topic, all[0].Partition), all[0].From}.dataName(all[0].From, e.Format.Suffix)
-		if err := cmp.Or(e.Format.NewFile(&empty).Finish(), e.put(ctx, name, empty.Bytes())); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := e.Format.NewFile(&empty).Finish(); err != nil {
+			return 0, err
+		}
+		if err := e.put(ctx, emptyName+e.Format.Suffix, empty.Bytes()); err != nil && !errors.Is(err, fs.ErrExist) {
 			return 0, err
 		}
 	}
@@ -179,9 +177,4 @@ func (e *Export) finish(ctx context.Context, inv *inventory) (shardsLeft int, er
 		}
 	}
 	return 0, nil
-}
-
-func (e *Export) covered(ctx context.Context, inv *inventory, ranges []consumer.Range) (bool, error) {
-	gaps, err := e.firstGaps(ctx, inv, ranges)
-	return len(gaps) == 0, err
 }

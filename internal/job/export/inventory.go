@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -45,6 +46,9 @@ func (e *Export) takeInventory(ctx context.Context) (*inventory, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !slices.Contains(state, path.Base(manifestName)) {
+		return nil, fmt.Errorf("%s has been deleted during the run", manifestName)
+	}
 	inv := &inventory{files: make(map[label][]span), claims: make(map[place]bool), success: slices.Contains(names, successName)}
 	for _, name := range state {
 		if from, ok := parseClaimName(name); ok {
@@ -60,14 +64,14 @@ func (e *Export) takeInventory(ctx context.Context) (*inventory, error) {
 	}
 	slices.Sort(names) // which orders a partition's files by offset
 	for _, name := range slices.DeleteFunc(names, hidden) {
+		if inv.count++; name == emptyName+e.Format.Suffix {
+			continue
+		}
 		from, until, ok := parseDataName(name, e.Format.Suffix)
 		if !ok || !slices.ContainsFunc(planned[from.partition], func(s span) bool { return s.from <= from.offset && until <= s.until }) {
 			return nil, fmt.Errorf("it holds %s, which is not part of the export: move that away", name)
 		}
 		files := inv.files[from.partition]
-		if inv.count++; from.offset == until {
-			continue // the file of an export that has no records
-		}
 		if n := len(files); n > 0 && from.offset < files[n-1].until {
 			before := place{from.partition, files[n-1].from}.dataName(files[n-1].until, e.Format.Suffix)
 			return nil, fmt.Errorf("%s and %s overlap: delete both, and run the export again", before, name)

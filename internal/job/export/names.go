@@ -17,6 +17,9 @@ const (
 	successName  = "_SUCCESS"
 )
 
+// emptyName, with the format's suffix, is the one data file of an export that has no records.
+const emptyName = "part-empty"
+
 // longTopic is the length past which a topic's name is shortened in a file's, which has 255 bytes.
 const longTopic = 180
 
@@ -56,7 +59,7 @@ func parseDataName(name, suffix string) (from place, until int64, ok bool) {
 	}
 	offset, fromErr := strconv.ParseInt(match[2], 10, 64)
 	until, untilErr := strconv.ParseInt(match[3], 10, 64)
-	return place{label(match[1]), offset}, until, fromErr == nil && untilErr == nil && offset <= until
+	return place{label(match[1]), offset}, until, fromErr == nil && untilErr == nil && offset < until
 }
 
 // claimName is that of the claim for the file that begins at p.

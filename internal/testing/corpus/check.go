@@ -57,10 +57,7 @@ func (c *Cluster) Check(topic string, partition int32, committed bool, from, unt
 	if err := c.CheckParsed(topic, partition, committed, from, until, got); err != nil {
 		return err
 	}
-	var want int8
-	if c.digests[topic][partition].LogAppendTime {
-		want = 1
-	}
+	want := c.TimestampType(topic, partition)
 	for _, r := range got {
 		if t := r.Attrs.TimestampType(); t != want {
 			return fmt.Errorf("%s: offset %d has timestamp type %d, want %d", c.describe(topic, partition, committed), r.Offset, t, want)
@@ -137,4 +134,12 @@ func preview(b []byte) string {
 		return "null"
 	}
 	return fmt.Sprintf("%.40q", b)
+}
+
+// TimestampType returns that of a partition's records: 0 for CreateTime, 1 for LogAppendTime.
+func (c *Cluster) TimestampType(topic string, partition int32) int8 {
+	if c.digests[topic][partition].LogAppendTime {
+		return 1
+	}
+	return 0
 }

@@ -27,9 +27,6 @@ type Format struct {
 var (
 	Parquet = Format{"parquet", ".parquet", func() Block { return new(rowGroup) }, func(w io.Writer) File { return &parquetFile{w: w} }}
 	JSONL   = Format{"jsonl", ".jsonl.zst", func() Block { return new(frame) }, func(w io.Writer) File { return &jsonFile{w: w} }}
-
-	// Formats has the default first.
-	Formats = []Format{Parquet, JSONL}
 )
 
 // A Block is consecutive records of one partition. It is filled, compressed, appended to a

@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/ktier/ktier/internal/job/export"
+	"github.com/ktier/ktier/internal/job/export/target"
+	"github.com/ktier/ktier/remotereader"
+	"github.com/ktier/ktier/remotereader/storeurl"
+)
+
+// parseTarget reads --to, which is a storage URL or the path of a folder.
+func parseTarget(text string) (storeurl.Address, error) {
+	text = strings.TrimSpace(text)
+	scheme, _, _ := strings.Cut(strings.ToLower(text), ":")
+	switch {
+	case text == "":
+		return storeurl.Address{}, errors.New("give a folder, or the URL of a bucket")
+	case text == "-":
+		return storeurl.Address{}, errors.New("an export is a folder of files: for standard output, use 'ktier consume'")
+	case strings.Contains(text, "://"), scheme != text && strings.Contains(" s3 gs azblob file ", " "+scheme+" "):
+		return storeurl.Parse(text)
+	case strings.HasPrefix(text, "~"):
+		return storeurl.Address{}, errors.New("the shell has not expanded ~: write $HOME, or ./~ for a folder of that name")
+	}
+	path, err := filepath.Abs(text)
+	return storeurl.Address{Scheme: "file", Prefix: path}, err
+}
+
+// refuseTier keeps an export out of the tier, whose keys the layouts and the brokers' plugin own.
+func (e *exportFlags) refuseTier() error {
+	tier, err := storeurl.Parse(e.storage)
+	if err != nil || tier.Scheme != e.to.Scheme || tier.Bucket != e.to.Bucket {
+		return nil // gateway:// does not say where the tier is
+	}
+	inside := strings.TrimSuffix(e.to.Prefix, "/") + "/"
+	if tier.Scheme == "file" {
+		inside, tier.Prefix = realPath(e.to.Prefix)+string(filepath.Separator), realPath(tier.Prefix)+string(filepath.Separator)
+	} else if tier.Endpoint != "" && e.to.Endpoint != "" && strings.TrimSuffix(tier.Endpoint, "/") != strings.TrimSuffix(e.to.Endpoint, "/") {
+		return nil
+	}
+	if strings.HasPrefix(inside, tier.Prefix) {
+		return errors.New("--to is within --storage, which is the brokers' tier: give a place outside it")
+	}
+	return nil
+}
+
+// realPath follows the symbolic links in as much of a path as exists.
+func realPath(path string) string {
+	path = filepath.Clean(path)
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		return real
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(realPath(parent), filepath.Base(path))
+	}
+	return path
+}
+
+// openTarget makes no request. The caller calls closeTarget.
+func (e *exportFlags) openTarget(ctx context.Context, log *console) (_ target.Target, closeTarget func(), err error) {
+	if e.to.Scheme == "file" {
+		return target.Folder{Path: e.to.Prefix, Drafts: export.StateFolder}, func() {}, nil
+	}
+	opened, err := e.to.Open(ctx)
+	if err != nil {
+		return nil, nil, fmt.Errorf("--to: %w", err)
+	}
+	bucket := target.NewBucket(opened.Store.(remotereader.ObjectCreator), opened.Prefix, e.stallTimeout, func(err error) {
+		log.notify("failures of the destination", "warning: waiting for the destination: "+err.Error())
+	})
+	return bucket, func() { _ = opened.Close() }, nil
+}
