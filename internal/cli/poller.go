@@ -41,6 +41,9 @@ type poller struct {
 	fetches kgo.Fetches // of the last poll
 	done    bool        // no poll is to follow it
 
+	// endsExisted says that the logs once reached the ends that are being read to.
+	endsExisted bool
+
 	stopShowing, close func()
 }
 
@@ -119,7 +122,11 @@ func (p *poller) poll(ctx context.Context) {
 func (p *poller) checkProgress() {
 	if p.waits.due() {
 		stats := p.client.Stats()
-		p.triage.checkStalls(stats, p.waits.unresponsiveLeaders(stats))
+		stuck := p.waits.unresponsiveLeaders(stats)
+		if p.endsExisted {
+			stuck = withShortLogs(stuck, stats)
+		}
+		p.triage.checkStalls(stats, stuck)
 		p.waits.report(stats)
 	}
 	p.done = p.done || p.triage.mustStop

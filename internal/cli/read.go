@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -38,6 +40,7 @@ func (r *run) read(ctx context.Context, ranges []consumer.Range, dest destinatio
 	}
 	defer p.close()
 	defer p.summarize(began)
+	p.endsExisted = true
 
 	// A signal gives the destination StopTimeout to finish what it has begun.
 	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -79,4 +82,21 @@ func (p *poller) rest(ranges []consumer.Range) []consumer.Range {
 	}
 	moveBack(plan.Shards[0].Ranges, p.triage.held)
 	return plan.Shards[0].Ranges
+}
+
+// withShortLogs adds to stuck the partitions that have been read to the end of a log that is
+// shorter than their range. A job would otherwise wait for ever after an unclean election.
+func withShortLogs(stuck map[partitionKey]error, stats consumer.Stats) map[partitionKey]error {
+	for _, p := range stats.Partitions {
+		if p.Position < 0 || p.Position < p.HighWatermark || !unfinished(p) {
+			continue
+		}
+		if stuck == nil {
+			stuck = make(map[partitionKey]error)
+		}
+		key := partitionKey{p.Topic, p.Partition}
+		stuck[key] = cmp.Or(stuck[key], fmt.Errorf("%s-%d ends at offset %d, before the end that was fixed for it, %d",
+			p.Topic, p.Partition, p.HighWatermark, p.End))
+	}
+	return stuck
 }

@@ -3,6 +3,7 @@
 Prints each folder's rows as the JSON lines of an export, and then an empty line.
 """
 import base64
+import glob
 import json
 import sys
 
@@ -11,11 +12,11 @@ COLUMNS = ["topic", "partition", "offset", "timestamp", "timestampType", "key", 
 
 def with_pyarrow(folder, kind):
     import pyarrow as pa
-    import pyarrow.dataset as ds
+    import pyarrow.json
     import pyarrow.parquet as pq
 
     if kind == "jsonl":
-        return ds.dataset(folder, format="json").to_table().to_pylist()
+        return [row for path in glob.glob(folder + "/*.jsonl.zst") for row in pyarrow.json.read_json(path).to_pylist()]
     table = pq.read_table(folder, page_checksum_verification=True)
     table.validate(full=True)
     types = [str(t) for t in table.schema.types[:7]]
@@ -34,11 +35,11 @@ def with_duckdb(folder, kind):
         # These are answered with the help of the footers' statistics.
         every = rows.fetchall()
         for column, test in [(5, "key IS NULL"), (6, "value IS NULL")]:
-            count = duckdb.sql(f"SELECT count(*) FROM {files} WHERE {test}").fetchone()[0]
+            count = duckdb.sql(f"SELECT count(*) FROM {files} WHERE {test}").fetchall()[0][0]
             assert count == sum(row[column] is None for row in every), test
         for row in every[:: len(every) // 3 + 1]:
             where = f"topic = '{row[0]}' AND partition = {row[1]} AND \"offset\" = {row[2]} AND timestamp = make_timestamptz({row[3]}::BIGINT * 1000)"
-            assert duckdb.sql(f"SELECT count(*) FROM {files} WHERE {where}").fetchone()[0] == 1, where
+            assert duckdb.sql(f"SELECT count(*) FROM {files} WHERE {where}").fetchall()[0][0] == 1, where
     return [dict(zip(rows.columns, row)) for row in rows.fetchall()]
 
 

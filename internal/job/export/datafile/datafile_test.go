@@ -1,0 +1,87 @@
+package datafile
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/testing/exported"
+)
+
+func randomBytes(random *rand.Rand) []byte {
+	if random.IntN(3) == 0 {
+		return nil
+	}
+	data := make([]byte, random.IntN(3)*random.IntN(20))
+	for i := range data {
+		data[i] = byte(random.Uint32())
+	}
+	return data
+}
+
+// The last block has so many records that its levels need more than levelRoom.
+func TestRecordsAreReadBackAsTheyWere(t *testing.T) {
+	keys := map[string]string{"": "", "trace": "trace", "a\"\\\n\x00": "a\"\\\n\x00", "größe": "größe", "a\xffb": "a\ufffdb"}
+	for _, format := range []Format{Parquet, JSONL} {
+		random := rand.New(rand.NewPCG(1, 2))
+		var data bytes.Buffer
+		var want []*kgo.Record
+		file, block := format.NewFile(&data), format.NewBlock()
+		for _, records := range []int{1, 2, 7, 8, 9, 500, 1, 12_000} {
+			for range records {
+				r := &kgo.Record{
+					Topic: "events", Partition: 3, Offset: 1<<40 + int64(len(want)), Timestamp: time.UnixMilli(random.Int64N(1<<42) - 1),
+					Key: randomBytes(random), Value: randomBytes(random),
+				}
+				read := *r
+				for written, returned := range keys {
+					if random.IntN(4) == 0 {
+						value := randomBytes(random)
+						r.Headers, read.Headers = append(r.Headers, kgo.RecordHeader{Key: written, Value: value}), append(read.Headers, kgo.RecordHeader{Key: returned, Value: value})
+					}
+				}
+				block.Add(r)
+				want = append(want, &read)
+			}
+			if _, err := block.Compress(); err != nil {
+				t.Fatal(err)
+			}
+			if err := file.Append(block); err != nil {
+				t.Fatal(err)
+			}
+			block.Reset()
+		}
+		if err := file.Finish(); err != nil {
+			t.Fatal(err)
+		}
+		got := exported.ReadFiles(t, map[string][]byte{fmt.Sprintf("part-events-3-%019d-%019d%s", 0, 1<<41, format.Suffix): data.Bytes()}).Of(3)
+		if len(got) != len(want) {
+			t.Fatalf("%s: got %d records, want %d", format.Name, len(got), len(want))
+		}
+		for i, r := range got {
+			if len(r.Headers) == 0 {
+				r.Headers = nil
+			}
+			if !reflect.DeepEqual(r, want[i]) {
+				t.Fatalf("%s: got %+v, want %+v", format.Name, r, want[i])
+			}
+		}
+	}
+}
+
+func TestAFileMayHaveNoRecords(t *testing.T) {
+	for _, format := range []Format{Parquet, JSONL} {
+		var data bytes.Buffer
+		if err := format.NewFile(&data).Finish(); err != nil || data.Len() == 0 {
+			t.Fatalf("%s: %d bytes: %v", format.Name, data.Len(), err)
+		}
+		if rows := exported.ReadFiles(t, map[string][]byte{"part-empty" + format.Suffix: data.Bytes()}); len(rows) > 0 {
+			t.Errorf("%s: got %d rows", format.Name, len(rows))
+		}
+	}
+}
