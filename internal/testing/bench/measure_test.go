@@ -51,6 +51,7 @@ func (r role) command(b *testing.B) reader {
 type reader struct {
 	args, env []string
 	slowTail  bool
+	output    string // a folder that it writes, which is removed after each run
 
 	discardsOutput bool // its output goes to the null device
 	timesItself    bool // it prints the nanoseconds that count, which leave out its start-up
@@ -59,6 +60,7 @@ type reader struct {
 // run times a reader from before its start to its exit.
 func (r reader) run(b *testing.B) sample {
 	cmd := exec.CommandContext(b.Context(), r.args[0], r.args[1:]...)
+	defer os.RemoveAll(r.output)
 	var stdout, stderr bytes.Buffer
 	cmd.Env, cmd.Stdout, cmd.Stderr = slices.Concat(os.Environ(), cloudEnv, r.env), &stdout, &stderr
 	if r.discardsOutput {

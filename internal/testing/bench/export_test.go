@@ -1,0 +1,96 @@
+//go:build linux
+
+package bench
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/internal/job/export"
+	"github.com/ktier/ktier/internal/job/export/datafile"
+	"github.com/ktier/ktier/internal/job/export/target"
+)
+
+var exportDirFlag = flag.String("export-dir", "", "where exports are written, by default the temporary folder")
+
+// BenchmarkExport writes Parquet to a folder, with ktier and with plain franz-go through the
+// broker. Both use the same writer. It prints its own table; run it with -benchtime 1x.
+func BenchmarkExport(b *testing.B) {
+	r := newRig(b)
+	defer r.report.print()
+	scratch, err := os.MkdirTemp(*exportDirFlag, "export")
+	must(b, err)
+	defer os.RemoveAll(scratch)
+	dir := filepath.Join(scratch, "out")
+	for _, w := range []workload{
+		{topic: "1KiB", partitions: 1, recordBytes: 1024},
+		{topic: "16x1KiB", partitions: 16, recordBytes: 1024},
+		{topic: "100B-lz4", partitions: 1, recordBytes: 100, codec: kgo.Lz4Compression()},
+		{topic: "1000x1KiB", partitions: 1000, recordBytes: 1024},
+	} {
+		b.Run(w.topic, func(b *testing.B) {
+			w := r.load(b, w)
+			consume := r.ktier(w, "kafka-local", r.store.s3URL(""))
+			exporting := func(format string) reader {
+				command := r.ktier(w, "kafka-local", r.store.s3URL(""), "--to", dir)
+				command.args[1], command.args[slices.Index(command.args, "none")], command.output = "export", format, dir
+				return command
+			}
+			plain := func(fetchBytes int32) reader {
+				program := r.role(b, w, role{Name: "export", Storage: dir, FetchBytes: fetchBytes})
+				program.output = dir
+				return program
+			}
+			r.compare(b, w, named{ktier, consume}, named{"ktier export", exporting("parquet")}, named{"ktier export, jsonl", exporting("jsonl")},
+				named{broker1, plain(1 << 20)}, named{broker8, plain(8 << 20)})
+		})
+	}
+}
+
+// exportWithFranzGo gives export's writer what plain franz-go reads, with r.Storage as the folder.
+// The writer compresses on every core here too, and no partition is paused.
+func exportWithFranzGo(r role) error {
+	ctx := context.Background()
+	cl, err := kgo.NewClient(kgo.SeedBrokers(r.Brokers), kgo.ConsumeTopics(r.Topic), kgo.FetchMaxPartitionBytes(r.FetchBytes))
+	if err != nil {
+		return err
+	}
+	ends, err := kadm.NewClient(cl).ListEndOffsets(ctx, r.Topic)
+	if err != nil {
+		return err
+	}
+	var shard consumer.Shard
+	var left int64
+	for partition, end := range ends[r.Topic] {
+		shard.Ranges, left = append(shard.Ranges, consumer.Range{Topic: r.Topic, Partition: partition, Until: &end.Offset}), left+end.Offset
+	}
+	job, err := export.Open(ctx, export.Options{
+		Target: target.Folder{Path: r.Storage, Drafts: export.StateFolder}, Format: datafile.Parquet, FileSize: 128 << 20,
+		Plan: func(context.Context) (consumer.Plan, error) {
+			return consumer.Plan{Shards: []consumer.Shard{shard}}, nil
+		},
+	})
+	if err != nil {
+		return err
+	}
+	_, err = job.Run(ctx, func(ctx context.Context, pass *export.Pass) error {
+		for left > 0 {
+			fetches := cl.PollFetches(ctx)
+			if err := cmp.Or(fetches.Err(), pass.Write(ctx, fetches)); err != nil {
+				return err
+			}
+			left -= int64(fetches.NumRecords())
+		}
+		return pass.Advance(ctx, nil, true)
+	})
+	return err
+}
