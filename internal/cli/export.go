@@ -161,12 +161,12 @@ func (e *exportFlags) options(r *run) (export.Options, error) {
 			return consumer.Plan{Shards: []consumer.Shard{{Ranges: ranges}}}, err
 		}
 	} else {
-		if _, err := e.readShard(); err != nil {
-			return options, err
-		}
 		plan, err := consumer.ReadPlan(e.plan)
 		if err != nil {
 			return options, fmt.Errorf("--plan: %w", err)
+		}
+		if _, err := e.shardOf(plan); err != nil {
+			return options, err
 		}
 		for _, shard := range plan.Shards { // this one may be empty
 			if err := e.adoptIsolation(shard.Ranges, e.plan); err != nil {

@@ -134,6 +134,10 @@ func (r *readFlags) readShard() ([]consumer.Range, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--plan: %w", err)
 	}
+	return r.shardOf(plan)
+}
+
+func (r *readFlags) shardOf(plan consumer.Plan) ([]consumer.Range, error) {
 	if n := len(plan.Shards); r.shard >= n || r.shard == onlyShard && n > 1 {
 		return nil, fmt.Errorf("give a --shard from 0 to %d: those are the shards of %s", n-1, r.plan)
 	}
