@@ -27,17 +27,17 @@ func (p *partition) writeLongTransaction() {
 	p.append(&batch{producer: producer, transactional: true, marker: aborted})
 	for p.uploadNext(false) {
 	}
-	switch {
-	case p.Unclean && p.oneIn(2): // the abort is left on a dead branch
+	if p.Unclean { // the abort is left on a dead branch
 		p.cutLog(beforeMarker)
 		p.append(&batch{producer: producer, transactional: true, marker: committed})
-	case p.Missing && !p.trustsListing():
+	} else {
 		for _, key := range p.segments[len(p.segments)-1].Keys {
 			if strings.HasSuffix(key, objectname.TxnIndex) || strings.HasSuffix(key, objectname.Indexes) {
 				p.hide(key)
 			}
 		}
 	}
+	p.appendLast() // with no later record, the leader proves nothing and the indexes are not used
 }
 
 // outlastLease changes the log under records that have been read ahead, and polls only

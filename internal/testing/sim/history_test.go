@@ -73,7 +73,7 @@ func (p *partition) appendData(producer int64, transactional bool) {
 	if p.Bulk > 0 {
 		size = p.Size
 	}
-	if size == repetitive && (p.written < 100<<10 || p.oneIn(8)) {
+	if size == repetitive && (p.written < 100<<10 || p.oneIn(30)) {
 		size = medium // so that the batches before one say little about its ratio
 	}
 	choices := p.library[size][pick(p.dice, p.Codecs...)][when(p.Compacted && p.oneIn(2), 1)]

@@ -133,17 +133,18 @@ func newScenario(d dice) scenario {
 	case d.oneIn(200): // more readers than the budget has room for, so they take turns
 		s.Size, s.Codecs, s.Layout, s.ChunkSize = medium, []int{0}, pick(d, aivenPlain, kafkaLocal), 4<<10
 		s.Partitions, s.Bulk, s.During = 40, 180<<10, 40
-	case d.oneIn(100): // it fits the budget many times as stored, and not at all once inflated
-		s.Size, s.Codecs, s.Bulk, s.Partitions = repetitive, []int{1 + d.IntN(codecs-1)}, 3<<20, min(s.Partitions, 2)
+	case d.oneIn(50): // it fits the budget many times as stored, and not at all once inflated
+		s.Size, s.Codecs, s.Bulk, s.Partitions = repetitive, []int{1 + d.IntN(codecs-1)}, 8<<20, min(s.Partitions, 2)
 		s.Before, s.During, s.Untiered = 4, 10, s.Locator != byBucket && d.oneIn(3)
 	case d.oneIn(600): // more than the limit on fallback lets through at once
 		return scenario{
 			Locator: byMetadata, Layout: kafkaLocal, Brokers: 1, Partitions: 1, Tick: 10, Size: large, Codecs: []int{0}, Bulk: 7 << 20,
 			LockedOut: true, Bounded: true, Policy: fallback.Auto(), CheckPeriod: s.CheckPeriod, BrokerLatency: time.Microsecond,
 		}
-	case s.Locator != bySidecar && d.oneIn(40):
+	case !s.trustsListing() && d.oneIn(25):
 		s.LongTxn, s.Size, s.Codecs, s.Partitions, s.Before = true, large, []int{0}, 1, 4
-		s.Committed, s.Unclean, s.Missing = true, !s.NoReset && d.oneIn(2), d.oneIn(2)
+		s.Committed, s.Unclean = true, !s.NoReset && d.oneIn(2)
+		s.Missing = !s.Unclean
 	case s.Size != large && d.oneIn(10):
 		s.StorageRate = pick[int64](d, 32<<10, 1<<20) // the lower also makes pieces 4 KiB
 	}

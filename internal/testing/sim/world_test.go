@@ -174,9 +174,6 @@ func (w *world) writePast() {
 		for range w.Before / w.Partitions {
 			p.changeLog()
 		}
-		if w.LongTxn {
-			p.writeLongTransaction()
-		}
 		if w.Locator == byBucket { // the bucket must show the last election
 			p.appendLast()
 			for p.uploadNext(false) {
@@ -184,7 +181,9 @@ func (w *world) writePast() {
 		} else if w.oneIn(2) {
 			p.endTransactions()
 		}
-		p.tier()
+		if p.tier(); w.LongTxn {
+			p.writeLongTransaction()
+		}
 		if w.AbortUndecided {
 			p.live().abortOpen()
 		}
