@@ -99,7 +99,7 @@ func (pc *pacer) finish(victim *process) (repeats int) {
 }
 
 func TestLoginsAndKillsOnRealKafka(t *testing.T) {
-	broker := realkafka.Start(t, realkafka.Options{TLS: true, Properties: map[string]string{"group.min.session.timeout.ms": "1000"}})
+	broker := realkafka.Start(t, realkafka.Options{TLS: true, ClientCAFile: keytoolFile(t, "ca.pem"), Properties: map[string]string{"group.min.session.timeout.ms": "1000"}})
 	broker.CreateTieredTopic(t, "events", killPartitions, 1<<20)
 	producer, err := kgo.NewClient(append(broker.Opts(), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchMaxBytes(32<<10), kgo.ProducerBatchCompression(kgo.NoCompression()))...)
@@ -126,6 +126,7 @@ func TestLoginsAndKillsOnRealKafka(t *testing.T) {
 	})
 
 	t.Run("token", func(t *testing.T) { tokenLogin(t, broker) })
+	t.Run("properties", func(t *testing.T) { loginsFromProperties(t, broker) })
 
 	t.Run("group", func(t *testing.T) {
 		broker.Allow(t, kadm.OpRead, realkafka.Group("g"))

@@ -35,6 +35,9 @@ const stoppingServe = `ktier() {
 }
 `
 
+const kafkasFiles = `cp "$SERVER_PROPERTIES" server.properties; cp "$CLIENT_PROPERTIES" client.properties
+`
+
 // ordersCluster returns the variables that the manual's commands use.
 func ordersCluster(t *testing.T, opts embedded.Options) []string {
 	w := newWorld(t, opts, 1, 0)
@@ -46,7 +49,8 @@ func ordersCluster(t *testing.T, opts embedded.Options) []string {
 		w.write(p, 0, 20)
 	}
 	return []string{"BROKERS=" + strings.Join(w.Addrs(), ","), "STORAGE=" + w.StorageURL(), "TOPIC=orders",
-		"NEW_BROKERS=" + newWorld(t, opts, 1, 0).Addrs()[0]}
+		"NEW_BROKERS=" + newWorld(t, opts, 1, 0).Addrs()[0],
+		"SERVER_PROPERTIES=" + serverProperties(t, w.Cluster), "CLIENT_PROPERTIES=" + properties(t, "bootstrap.servers="+w.Addrs()[0])}
 }
 
 // Each shell block that calls the command is run as it is written.
@@ -77,7 +81,7 @@ func TestTheManualsCommands(t *testing.T) {
 			if ran++; strings.Contains(script, "--tls") {
 				env = secured
 			}
-			shell := exec.CommandContext(polltest.Context(t), "bash", "-ec", stoppingServe+script)
+			shell := exec.CommandContext(polltest.Context(t), "bash", "-ec", stoppingServe+kafkasFiles+script)
 			shell.Dir = t.TempDir()
 			must(t, os.WriteFile(filepath.Join(shell.Dir, "ca.pem"), certPEM, 0o600))
 			must(t, os.WriteFile(filepath.Join(shell.Dir, "gateway.pem"), slices.Concat(certPEM, keyPEM), 0o600))

@@ -124,6 +124,8 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 		"--sasl plain --sasl-user ann": "$KTIER_SASL_PASSWORD",
 		"--plan junk":                  "not a plan",
 		"--checkpoint junk":            "not a plan",
+		"--command-config absent":      "--command-config: cannot read",
+		"--broker-config junk":         "--broker-config: remote.log.storage.manager.class.name: it is not set",
 		"--checkpoint .":               "is a directory",
 
 		"--sasl plain --sasl-user ann --sasl-password-file hunter2": "--sasl-password-file: cannot read",

@@ -1,11 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/internal/cli/kafkaconfig"
 )
 
 // A flagPrefix starts the names of one cluster's flags and variables. It is empty for the
@@ -25,24 +28,37 @@ func (p flagPrefix) variable(name string) string {
 
 // connectionFlags say how to reach one cluster: its brokers, TLS and SASL.
 type connectionFlags struct {
-	prefix   flagPrefix
-	brokers  []string
-	security security
+	prefix        flagPrefix
+	brokers       []string
+	commandConfig string
+	security      security
 }
 
 // register adds the flags. With the prefix "to-" they are --to-brokers, --to-tls and so on.
 func (c *connectionFlags) register(cmd *cobra.Command, prefix flagPrefix) {
 	c.prefix = prefix
 	cmd.Flags().Var(listed(&c.brokers, "host:port,...", nonEmpty), prefix.name("brokers"), "seed brokers")
+	cmd.Flags().Var(parsed(&c.commandConfig, "file", "", nonEmpty), prefix.name("command-config"),
+		"a client's properties, as Kafka's tools take: brokers, TLS, SASL and client.id; flags win over it")
 	c.security.register(cmd, prefix)
 }
 
-// validate leaves it to the caller to require brokers, which it must do afterwards.
-func (c *connectionFlags) validate(cmd *cobra.Command) error {
+// validate leaves it to the caller to require brokers. It must do so afterwards, since
+// they may come from --command-config.
+func (c *connectionFlags) validate(cmd *cobra.Command) (err error) {
 	if strings.ContainsAny(strings.Join(c.brokers, ""), "/@") {
 		// The flag's own parser would quote the value, and any password in it.
 		return fmt.Errorf("%s: want host:port, as in a:9092,b:9092; %s and %s choose the protocol and the login",
 			c.prefix.flag("brokers"), c.prefix.flag("tls"), c.prefix.flag("sasl"))
+	}
+	if c.commandConfig != "" {
+		c.security.file, err = kafkaconfig.ReadClient(c.prefix.flag("command-config"), c.commandConfig)
+	}
+	if err == nil && len(c.brokers) == 0 {
+		c.brokers, err = c.security.file.Brokers()
+	}
+	if err != nil {
+		return failed(err)
 	}
 	return c.security.validate(cmd)
 }
@@ -50,5 +66,6 @@ func (c *connectionFlags) validate(cmd *cobra.Command) error {
 // clientOptions are how a kgo.Client reaches the brokers. It reads the files that the flags name.
 func (c *connectionFlags) clientOptions() ([]kgo.Opt, error) {
 	opts, err := c.security.options()
-	return append(opts, kgo.SeedBrokers(c.brokers...), kgo.ClientID("ktier")), err
+	id, idErr := c.security.file.ID()
+	return append(opts, kgo.SeedBrokers(c.brokers...), kgo.ClientID(cmp.Or(id, "ktier"))), cmp.Or(err, idErr)
 }

@@ -1,10 +1,15 @@
 package cli
 
 import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 func TestASecondConnectionHasItsOwnNames(t *testing.T) {
@@ -34,5 +39,30 @@ func TestASecondConnectionHasItsOwnNames(t *testing.T) {
 		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)
 		}
+	}
+}
+
+func TestAClientsPropertiesReachItsOwnConnectionOnly(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "client.properties")
+	if err := os.WriteFile(file, []byte("bootstrap.servers=127.0.0.1:1\nclient.id=restore\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	var from, to connectionFlags
+	cmd := new(cobra.Command)
+	from.register(cmd, "")
+	to.register(cmd, "to-")
+	if err := cmp.Or(cmd.ParseFlags([]string{"--brokers", "127.0.0.1:2", "--to-command-config", file}), from.validate(cmd), to.validate(cmd)); err != nil {
+		t.Fatal(err)
+	}
+	for flags, want := range map[*connectionFlags]string{&from: "ktier [127.0.0.1:2]", &to: "restore [127.0.0.1:1]"} {
+		opts, err := flags.clientOptions()
+		client, clientErr := kgo.NewClient(opts...)
+		if err := cmp.Or(err, clientErr); err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprintf("%s %s", client.OptValue(kgo.ClientID), client.OptValue(kgo.SeedBrokers)); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+		client.Close()
 	}
 }

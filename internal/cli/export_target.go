@@ -33,7 +33,7 @@ func parseTarget(text string) (storeurl.Address, error) {
 
 // refuseTier keeps an export out of the tier, whose keys the layouts and the brokers' plugin own.
 func (e *exportFlags) refuseTier() error {
-	tier, err := storeurl.Parse(e.storage)
+	tier, err := e.tierAddress()
 	if err != nil || tier.Scheme != e.to.Scheme || tier.Bucket != e.to.Bucket {
 		return nil // gateway:// does not say where the tier is
 	}

@@ -1,17 +1,11 @@
 package cli
 
 import (
-	"bytes"
 	"crypto/rsa"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/ktier/ktier/internal/cli/secretfile"
 	"github.com/ktier/ktier/remotereader/aiven"
 )
 
@@ -33,7 +27,7 @@ func readKeys(flags []string) (map[string]*rsa.PrivateKey, error) {
 		if keys[id] != nil {
 			return nil, fmt.Errorf("--key %s is given twice", id)
 		}
-		data, err := readText(file)
+		data, err := secretfile.ReadText(file)
 		if err != nil {
 			return nil, fmt.Errorf("--key %s: %w", id, err)
 		}
@@ -42,21 +36,4 @@ func readKeys(flags []string) (map[string]*rsa.PrivateKey, error) {
 		}
 	}
 	return keys, nil
-}
-
-// readText reads a file that holds a secret, in the encoding that its byte order
-// mark names, if it has one, and ends its lines with \n. Its error leaves out the
-// name, in case the secret itself was given.
-func readText(file string) ([]byte, error) {
-	data, err := os.ReadFile(file)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, fmt.Errorf("cannot read the file: %w", pathErr.Err)
-	} else if err != nil {
-		return nil, err
-	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err == nil && bytes.IndexByte(text, 0) >= 0 {
-		return nil, errors.New("the file has zero bytes, so it is binary, or UTF-16 with no byte order mark: save it as UTF-8 text")
-	}
-	return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))), err
 }

@@ -19,6 +19,9 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/ktier/ktier/internal/cli/kafkaconfig"
+	"github.com/ktier/ktier/internal/cli/secretfile"
 )
 
 const (
@@ -29,15 +32,20 @@ const (
 var mechanisms = []string{"plain", "scram-sha-256", "scram-sha-512", "oauthbearer"}
 
 // security is the flags for TLS and SASL. None takes a secret as its value,
-// which every user of the machine could see.
+// which every user of the machine could see. What they leave out comes from file.
 type security struct {
 	prefix flagPrefix
+	file   kafkaconfig.Client
 
-	tls                       bool
+	tls, tlsOff               bool
 	ca, cert, key, serverName string
 
 	mechanism, user         string
 	passwordFile, tokenFile string
+
+	// Of the file, once options has read it.
+	login      kafkaconfig.Login
+	extensions map[string]string
 }
 
 func (s *security) register(cmd *cobra.Command, p flagPrefix) {
@@ -57,32 +65,43 @@ func (s *security) register(cmd *cobra.Command, p flagPrefix) {
 
 func (s *security) validate(cmd *cobra.Command) error {
 	p := s.prefix
-	if err := cmp.Or(
-		need(cmd, p.name("tls-cert"), p.name("tls-key")),
-		need(cmd, p.name("sasl"), p.name("sasl-user"), p.name("sasl-password-file"), p.name("sasl-token-file")),
-	); err != nil {
-		return err
+	s.tlsOff = cmd.Flags().Changed(p.name("tls")) && !s.tls
+	if err := need(cmd, p.name("tls-cert"), p.name("tls-key")); err != nil || given(cmd, p.name("command-config")) {
+		return err // options checks the login, which the file may complete
 	}
+	return cmp.Or(need(cmd, p.name("sasl"), p.name("sasl-user"), p.name("sasl-password-file"), p.name("sasl-token-file")), s.checkLogin())
+}
+
+func (s *security) checkLogin() error {
+	p := s.prefix
 	switch bearer := s.mechanism == "oauthbearer"; {
 	case bearer && (s.user != "" || s.passwordFile != ""):
 		return fmt.Errorf("%s %s takes a token, not %s or %s", p.flag("sasl"), s.mechanism, p.flag("sasl-user"), p.flag("sasl-password-file"))
 	case !bearer && s.tokenFile != "":
 		return fmt.Errorf("%s %s takes a password, not %s", p.flag("sasl"), s.mechanism, p.flag("sasl-token-file"))
 	case !bearer && s.mechanism != "" && s.user == "":
-		return fmt.Errorf("%s %s needs %s", p.flag("sasl"), s.mechanism, p.flag("sasl-user"))
+		return fmt.Errorf("%s %s needs %s, or a username in the sasl.jaas.config of %s", p.flag("sasl"), s.mechanism, p.flag("sasl-user"), p.flag("command-config"))
 	}
 	return nil
 }
 
 func (s *security) options() (opts []kgo.Opt, err error) {
-	if s.tls || s.ca != "" || s.cert != "" || s.serverName != "" {
+	flags := kafkaconfig.Protocol{TLS: s.tls || s.ca+s.cert+s.serverName != "", SASL: s.mechanism+s.user+s.passwordFile+s.tokenFile != ""}
+	protocol, err := s.file.Protocol(flags)
+	if err != nil {
+		return nil, err
+	}
+	if flags.TLS || protocol.TLS && !s.tlsOff {
 		config, err := s.tlsConfig()
 		if err != nil {
 			return nil, err
 		}
 		opts = append(opts, kgo.DialTLSConfig(config))
 	}
-	if s.mechanism != "" {
+	if protocol.SASL {
+		if err := s.completeLogin(); err != nil {
+			return nil, err
+		}
 		if _, err := s.secret(); err != nil {
 			return nil, err
 		}
@@ -91,30 +110,69 @@ func (s *security) options() (opts []kgo.Opt, err error) {
 	return opts, nil
 }
 
-func (s *security) tlsConfig() (*tls.Config, error) {
-	config := &tls.Config{ServerName: s.serverName}
-	if s.ca != "" {
-		var err error
-		if config.RootCAs, err = readCertPool(s.ca); err != nil {
-			return nil, fmt.Errorf("%s: %w", s.prefix.flag("tls-ca"), err)
+// completeLogin takes from the file what the flags and variables do not say.
+func (s *security) completeLogin() (err error) {
+	if s.mechanism == "" {
+		if s.mechanism, err = s.file.Mechanism(); err != nil {
+			return err
 		}
 	}
-	if s.cert != "" {
-		// Loaded at each handshake, since a long run can outlive a certificate.
-		config.GetClientCertificate = s.clientCertificate
-		if _, err := config.GetClientCertificate(nil); err != nil {
-			return nil, fmt.Errorf("%s and %s: %w", s.prefix.flag("tls-cert"), s.prefix.flag("tls-key"), err)
+	switch {
+	case s.mechanism == "oauthbearer":
+		variable := s.prefix.variable(tokenVariable)
+		if err := s.file.RefuseTokenSource(); err != nil && s.tokenFile+os.Getenv(variable) == "" {
+			return fmt.Errorf("%w: put a token in $%s or in a %s", err, variable, s.prefix.flag("sasl-token-file"))
+		}
+		s.extensions, err = s.file.OAuthExtensions()
+	case s.user == "" || s.passwordFile+os.Getenv(s.prefix.variable(passwordVariable)) == "":
+		s.login, err = s.file.Login()
+		if s.user = cmp.Or(s.user, s.login.User); s.user != s.login.User {
+			s.login = kafkaconfig.Login{} // one user's password is not sent for another
 		}
 	}
-	return config, nil
+	return cmp.Or(err, s.checkLogin())
 }
 
+func (s *security) tlsConfig() (*tls.Config, error) {
+	roots, err := s.roots()
+	if err != nil {
+		return nil, err
+	}
+	config, err := s.file.TLS(roots, s.serverName)
+	if err == nil && s.hasCertificate() {
+		// Loaded at each handshake, since a long run can outlive a certificate.
+		config.GetClientCertificate = s.clientCertificate
+		_, err = config.GetClientCertificate(nil)
+	}
+	return config, err
+}
+
+func (s *security) roots() (*x509.CertPool, error) {
+	if s.ca == "" {
+		return s.file.Roots()
+	}
+	roots, err := readCertPool(s.ca)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", s.prefix.flag("tls-ca"), err)
+	}
+	return roots, nil
+}
+
+func (s *security) hasCertificate() bool { return s.cert != "" || s.file.HasCertificate() }
+
 func (s *security) clientCertificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-	return readKeyPair(s.cert, s.key)
+	if s.cert == "" {
+		return s.file.Certificate()
+	}
+	pair, err := readKeyPair(s.cert, s.key)
+	if err != nil {
+		return nil, fmt.Errorf("%s and %s: %w", s.prefix.flag("tls-cert"), s.prefix.flag("tls-key"), err)
+	}
+	return pair, nil
 }
 
 func readCertPool(file string) (*x509.CertPool, error) {
-	data, err := readText(file)
+	data, err := secretfile.ReadText(file)
 	pool := x509.NewCertPool()
 	if err == nil && !pool.AppendCertsFromPEM(data) {
 		err = fmt.Errorf("%s holds no PEM certificate", file)
@@ -124,8 +182,8 @@ func readCertPool(file string) (*x509.CertPool, error) {
 
 // readKeyPair looks for the key in the certificate's file if keyFile is empty.
 func readKeyPair(certFile, keyFile string) (*tls.Certificate, error) {
-	cert, certErr := readText(certFile)
-	key, keyErr := readText(cmp.Or(keyFile, certFile))
+	cert, certErr := secretfile.ReadText(certFile)
+	key, keyErr := secretfile.ReadText(cmp.Or(keyFile, certFile))
 	pair, err := tls.X509KeyPair(cert, key)
 	return &pair, cmp.Or(certErr, keyErr, err)
 }
@@ -134,7 +192,7 @@ func readKeyPair(certFile, keyFile string) (*tls.Certificate, error) {
 func (s *security) sasl() sasl.Mechanism {
 	scramAuth := func(context.Context) (scram.Auth, error) {
 		password, err := s.secret()
-		return scram.Auth{User: s.user, Pass: password}, err
+		return scram.Auth{User: s.user, Pass: password, IsToken: s.login.IsToken}, err
 	}
 	switch s.mechanism {
 	case "scram-sha-256":
@@ -144,7 +202,7 @@ func (s *security) sasl() sasl.Mechanism {
 	case "oauthbearer":
 		return oauth.Oauth(func(context.Context) (oauth.Auth, error) {
 			token, err := s.secret()
-			return oauth.Auth{Token: token}, err
+			return oauth.Auth{Token: token, Extensions: s.extensions}, err
 		})
 	}
 	return plain.Plain(func(context.Context) (plain.Auth, error) {
@@ -158,7 +216,7 @@ func (s *security) secret() (string, error) {
 	if s.mechanism == "oauthbearer" {
 		flag, file, variable, read = s.prefix.flag("sasl-token-file"), s.tokenFile, s.prefix.variable(tokenVariable), readToken
 	}
-	secret := os.Getenv(variable)
+	secret := cmp.Or(os.Getenv(variable), s.login.Password)
 	if file != "" {
 		var err error
 		if secret, err = read(file); err != nil {
@@ -174,7 +232,7 @@ func (s *security) secret() (string, error) {
 // readPassword refuses what a broker would only call a wrong password. It does
 // not trim spaces, since they may be part of one.
 func (s *security) readPassword(file string) (string, error) {
-	text, err := readText(file)
+	text, err := secretfile.ReadText(file)
 	lines := slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool { return strings.TrimSpace(line) == "" })
 	switch {
 	case err != nil || len(lines) == 0:
@@ -191,7 +249,7 @@ func (s *security) readPassword(file string) (string, error) {
 
 // readToken trims spaces, which a bearer token never has.
 func readToken(file string) (string, error) {
-	text, err := readText(file)
+	text, err := secretfile.ReadText(file)
 	token := strings.TrimSpace(string(text))
 	if err == nil && strings.ContainsFunc(token, unicode.IsSpace) {
 		return "", errors.New("the token has a space or a line break within it: leave only the token, on one line")

@@ -30,7 +30,7 @@ func TestSecretFilesAsPeopleSaveThem(t *testing.T) {
 		if err := os.WriteFile(file, []byte(c.content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		for flags, want := range map[security]string{
+		for flags, want := range map[*security]string{
 			{mechanism: "plain", passwordFile: file}:    c.password,
 			{mechanism: "oauthbearer", tokenFile: file}: c.token,
 		} {

@@ -18,7 +18,7 @@ import (
 )
 
 func segmentsCommand() *cobra.Command {
-	var r reportFlags
+	r := reportFlags{sourceFlags: sourceFlags{readsNoRecords: true}}
 	cmd := &cobra.Command{
 		Use:   "segments",
 		Short: "List a topic's tiered segments",

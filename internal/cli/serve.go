@@ -102,6 +102,8 @@ func (s *serveFlags) validate(cmd *cobra.Command) error {
 	switch {
 	case err != nil:
 		return err
+	case s.shareIdentity && !s.security.hasCertificate():
+		return errors.New("--share-identity needs --tls-cert, or a key store in --command-config")
 	case given(cmd, "partitions") || given(cmd, "isolation"):
 		return errors.New("serve takes neither --partitions nor --isolation: each client chooses its own")
 	case s.config.Topics != nil && !s.noBroker:

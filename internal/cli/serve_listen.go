@@ -63,7 +63,7 @@ func (l *listenFlags) validate(cmd *cobra.Command) error {
 	if net.ParseIP(l.host()).IsUnspecified() && l.advertisedHost == "" {
 		return fmt.Errorf("--listen %s needs --advertised-host, the name by which clients reach this machine", l.addr)
 	}
-	return cmp.Or(need(cmd, "listen-tls-cert", "listen-tls-key", "listen-tls-client-ca"), need(cmd, "tls-cert", "share-identity"))
+	return need(cmd, "listen-tls-cert", "listen-tls-key", "listen-tls-client-ca")
 }
 
 // listener reads the files that the flags name.

@@ -28,8 +28,9 @@ func (s *sourceFlags) signedByGateway() bool {
 
 func (s *sourceFlags) validateStorage() error {
 	switch {
+	case s.storage == "": // --broker-config names it
 	case !s.signedByGateway():
-		_, err := storeurl.Parse(s.storage)
+		_, err := s.tierAddress()
 		return err
 	case len(strings.TrimSpace(s.storage)) > len(gatewayStorage):
 		return errors.New("gateway:// takes no host, prefix or parameter: the gateway's address goes in --brokers")
@@ -39,6 +40,14 @@ func (s *sourceFlags) validateStorage() error {
 		return errors.New("a gateway signs no URLs for --layout pinterest")
 	}
 	return nil
+}
+
+// tierAddress says where the tier is. It fails for gateway://, which does not say.
+func (s *sourceFlags) tierAddress() (storeurl.Address, error) {
+	if s.storage == "" {
+		return s.brokerFile.Address(s.layout)
+	}
+	return storeurl.Parse(s.storage)
 }
 
 // A gatewayStore owns the client through which it asks for URLs.
@@ -53,6 +62,9 @@ func (s gatewayStore) Close() error {
 }
 
 func (s *source) openStore(ctx context.Context, address string) (storeurl.Opened, error) {
+	if s.storage == "" {
+		return s.brokerFile.OpenStore(ctx, s.layout)
+	}
 	if !s.signedByGateway() {
 		return storeurl.Open(ctx, address)
 	}

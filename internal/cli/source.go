@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/internal/cli/kafkaconfig"
 	"github.com/ktier/ktier/internal/layout"
 	"github.com/ktier/ktier/internal/layout/byname"
 	"github.com/ktier/ktier/internal/survey"
@@ -32,6 +33,8 @@ type sourceFlags struct {
 	storage, layout string
 	keys            []string
 	entropyBits     int
+	brokerConfig    string
+	brokerFile      kafkaconfig.Broker
 
 	topic      string
 	topicID    remotereader.UUID
@@ -39,6 +42,7 @@ type sourceFlags struct {
 	isolation  string
 
 	isolationGiven bool
+	readsNoRecords bool // so the keys that brokerFile names need not be on this machine
 }
 
 func (s *sourceFlags) register(cmd *cobra.Command) {
@@ -46,6 +50,7 @@ func (s *sourceFlags) register(cmd *cobra.Command) {
 	f.SortFlags = false
 	f.BoolVar(&s.noBroker, "no-broker", false, "read the bucket alone, for when the cluster is lost")
 	f.StringVar(&s.storage, "storage", "", "the tier's `URL`: s3://bucket/prefix, gs://bucket/prefix, azblob://container/prefix, file:///folder, or gateway:// for URLs that the gateway at --brokers signs")
+	f.Var(parsed(&s.brokerConfig, "file", "", nonEmpty), "broker-config", "a broker's server.properties: gives the storage, the layout and the keys; flags win over it")
 	f.Var(parsed(&s.layout, "name", layout.Names[0], oneOf(layout.Names...)), "layout", "what wrote the bucket: "+strings.Join(layout.Names, ", "))
 	f.StringArrayVar(&s.keys, "key", nil, "RSA private key of an encrypted bucket, as `ID=FILE`; may repeat")
 	f.IntVar(&s.entropyBits, "entropy-bits", 0, "the uploader's prefix entropy, with --layout pinterest")
@@ -67,19 +72,23 @@ func (s *sourceFlags) parseTopic(text string) (string, error) {
 
 // validate leaves it to the subcommand to require a topic.
 func (s *sourceFlags) validate(cmd *cobra.Command) error {
-	s.isolationGiven = given(cmd, "isolation")
 	slices.Sort(s.partitions)
 	s.partitions = slices.Compact(s.partitions)
 	if err := s.connectionFlags.validate(cmd); err != nil {
 		return err
 	}
+	if err := s.readFiles(cmd); err != nil {
+		return failed(err)
+	}
 	switch {
 	case !s.noBroker && len(s.brokers) == 0:
-		return errors.New("give --brokers, or --no-broker to read the bucket alone")
+		return errors.New("give --brokers, or --no-broker to read the bucket alone; a --command-config with bootstrap.servers also names the brokers")
 	case slices.ContainsFunc(s.keys, func(flag string) bool { id, _ := splitKey(flag); return id == "" }):
 		return errors.New("--key takes ID=FILE: the key's ID in the broker's settings, and the path of a PEM file")
-	case s.storage == "":
-		return errors.New("give --storage, the URL of the bucket that the brokers tier to")
+	case s.storage == "" && s.layout == layout.Pinterest:
+		return errors.New("give --storage: with --layout pinterest, only the uploader knows the bucket")
+	case s.storage == "" && s.brokerConfig == "":
+		return errors.New("give --storage, the URL of the bucket that the brokers tier to, or --broker-config")
 	case given(cmd, "entropy-bits") && s.layout != layout.Pinterest:
 		return errors.New("--entropy-bits needs --layout pinterest")
 	case s.entropyBits > 128:
@@ -91,6 +100,25 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 	return cmp.Or(
 		exclude(cmd, "no-broker", "it reads the bucket alone", "brokers"),
 		need(cmd, "no-broker", "topic-id"))
+}
+
+// readFiles takes the isolation level and the layout from the properties files, unless
+// flags give them. open takes the rest.
+func (s *sourceFlags) readFiles(cmd *cobra.Command) (err error) {
+	if s.isolationGiven = given(cmd, "isolation"); !s.isolationGiven {
+		level, err := s.security.file.Isolation()
+		if err != nil {
+			return err
+		}
+		s.isolation, s.isolationGiven = cmp.Or(level, s.isolation), level != ""
+	}
+	if s.brokerConfig == "" {
+		return nil
+	}
+	if s.brokerFile, err = kafkaconfig.ReadBroker("--broker-config", s.brokerConfig); err == nil && !given(cmd, "layout") {
+		s.layout, err = s.brokerFile.Layout()
+	}
+	return err
 }
 
 // A source is what sourceFlags name, opened.
@@ -110,6 +138,9 @@ func (s *sourceFlags) open(ctx context.Context, log *console) (src *source, err 
 	keys, err := readKeys(s.keys)
 	if err != nil {
 		return nil, err
+	}
+	if err := s.brokerFile.AddKeys(keys); err != nil && !s.readsNoRecords {
+		return nil, fmt.Errorf("%w; to name another file, give --key ID=FILE", err)
 	}
 	if !s.noBroker {
 		if src.connection, err = s.clientOptions(); err != nil {

@@ -47,6 +47,9 @@ type Options struct {
 	ACLs bool
 	// TLS puts that listener behind TLS. It implies ACLs.
 	TLS bool
+	// ClientCAFile, with TLS, adds a listener that knows users by the certificates
+	// that this PEM authority signed.
+	ClientCAFile string
 	// Properties add to and override the broker's settings.
 	Properties map[string]string
 	// Benchmark trades start-up time for throughput: the optimizing JIT
@@ -66,6 +69,11 @@ type Broker struct {
 	UserAddr, User, Password string
 	// With Options.TLS, the PEM file of the authority that signed UserAddr's certificate.
 	CAFile string
+	// With Options.ClientCAFile, the listener for mutual TLS.
+	MutualAddr string
+
+	// ConfigFile is the server.properties that the broker runs with.
+	ConfigFile string
 
 	proc      *process
 	client    *kgo.Client
@@ -94,11 +102,14 @@ func Start(tb testing.TB, opts Options) *Broker {
 		dir = opts.Corpus.WriteBroker(tb)
 	}
 
-	addrs := freeAddrs(tb, 3)
+	addrs := freeAddrs(tb, 4)
 	b.Addr = addrs[0]
 	props := baseProperties(filepath.Join(dir, "node1"), b.TierDir, b.Addr, addrs[1])
 	if opts.ACLs || opts.TLS {
 		b.addUserListener(tb, props, addrs[2], opts.TLS)
+	}
+	if opts.ClientCAFile != "" {
+		b.addMutualListener(props, addrs[3], opts.ClientCAFile)
 	}
 	if opts.Benchmark {
 		props["socket.send.buffer.bytes"] = "-1"
@@ -107,6 +118,7 @@ func Start(tb testing.TB, opts Options) *Broker {
 	maps.Copy(props, opts.Properties)
 	config := filepath.Join(dir, "server.properties")
 	writeFile(tb, config, encodeProperties(props))
+	b.ConfigFile = config
 
 	if opts.Corpus == nil {
 		java.format(tb, config)

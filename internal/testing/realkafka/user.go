@@ -62,6 +62,18 @@ func (b *Broker) addUserListener(tb testing.TB, props map[string]string, addr st
 	props["listener.name.user.scram-sha-512.sasl.jaas.config"] = login
 }
 
+func (b *Broker) addMutualListener(props map[string]string, addr, clientCAFile string) {
+	b.MutualAddr = addr
+	props["listeners"] += ",MUTUAL://" + addr
+	props["advertised.listeners"] += ",MUTUAL://" + addr
+	props["listener.security.protocol.map"] += ",MUTUAL:SSL"
+	props["listener.name.mutual.ssl.client.auth"] = "required"
+	props["listener.name.mutual.ssl.keystore.type"] = "PEM"
+	props["listener.name.mutual.ssl.keystore.location"] = props["listener.name.user.ssl.keystore.location"]
+	props["listener.name.mutual.ssl.truststore.type"] = "PEM"
+	props["listener.name.mutual.ssl.truststore.location"] = clientCAFile
+}
+
 func (b *Broker) createUser(tb testing.TB) {
 	tb.Helper()
 	auth := scram.Auth{User: b.User, Pass: b.Password}
