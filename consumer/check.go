@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/survey"
+	"github.com/ktier/ktier/internal/tier"
+	"github.com/ktier/ktier/internal/tier/locate"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -21,8 +24,8 @@ type Report struct {
 
 	Partitions []PartitionReport `json:"partitions"`
 
-	// Requests and Duration are those of reading the bucket's part, scaled up
-	// from a short sample on this machine. They are 0 if none could be read.
+	// Requests and Duration are those of finding and reading the bucket's part, worked
+	// out from a short sample on this machine. They are 0 if none could be read.
 	Requests int64         `json:"requests"`
 	Duration time.Duration `json:"duration_ns"`
 }
@@ -83,7 +86,8 @@ func (r Report) Err() error {
 }
 
 // Check says whether a client with these options could read the tier without
-// falling back to the brokers, and at what cost. The options are those of [NewPlan].
+// falling back to the brokers, and at what cost. The options are those of [NewPlan],
+// or have [ConsumeRanges]. With [SkipHoles], a hole is reported but is no problem.
 // Faults are in the report, and its Err method returns them; an error from Check
 // itself means that the check could not be made.
 //
@@ -99,14 +103,59 @@ func Check(ctx context.Context, reader remotereader.RemoteStorageReader, opts ..
 	parts, err := p.parts(ctx)
 	var found survey.Report
 	if err != nil {
-		found, err = survey.CheckFailed(ctx, reader, slices.Min(p.namedTopics()), err)
+		found, err = survey.CheckFailed(ctx, reader, p.firstTopic(), err)
 	} else {
-		found, err = survey.Check(ctx, p.tier, p.opts.Committed, parts)
+		found, err = survey.Check(ctx, p.tier, survey.Reading{Committed: p.opts.Committed, SkipHoles: p.cfg.skipHoles, Window: tier.Window(p.cfg.stamped)}, parts)
 	}
 	if err != nil {
 		return Report{}, err
 	}
 	return newReport(found), nil
+}
+
+func (p *planner) firstTopic() string {
+	topics := p.namedTopics()
+	for _, r := range p.cfg.ranges {
+		topics = append(topics, r.Topic)
+	}
+	slices.Sort(topics)
+	return cmp.Or(topics...)
+}
+
+// rangeParts returns the ranges that have offsets left, in order.
+func (p *planner) rangeParts() (parts []survey.Part) {
+	for _, r := range p.cfg.ranges {
+		if r.Until == nil || r.From < *r.Until {
+			parts = append(parts, survey.Part{Key: r.key(), Bounds: func(ctx context.Context, log tier.Log) (int64, int64, error) {
+				return p.rangeBounds(ctx, log, r)
+			}})
+		}
+	}
+	slices.SortFunc(parts, func(a, b survey.Part) int { return compareKeys(a.Key, b.Key) })
+	return parts
+}
+
+// rangeBounds limits a range to the log, and refuses one that a client would refuse.
+func (p *planner) rangeBounds(ctx context.Context, log tier.Log, r Range) (from, until int64, err error) {
+	openEnd, err := log.ConfirmEnd(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
+	v, until := log.View(), *cmp.Or(r.Until, new(int64(locate.OpenEnd)))
+	if id, none := v.Partition.TopicID, (remotereader.UUID{}); id != none && r.TopicID != none && id != r.TopicID {
+		return 0, 0, fmt.Errorf("the range is for the topic with ID %s, and the one of that name has ID %s", r.TopicID, id)
+	}
+	if lost, _ := p.checkStart(ctx, log, tier.Place{Kind: tier.AtOffset, At: r.From}, until); lost != nil {
+		return 0, 0, lost
+	}
+	switch {
+	case openEnd != nil:
+	case r.From > v.HighWatermark:
+		return 0, 0, fmt.Errorf("the range starts at %d, past the log's end at %d", r.From, v.HighWatermark)
+	default:
+		until = min(until, v.HighWatermark)
+	}
+	return max(r.From, v.LogStart), until, nil
 }
 
 // newReport copies a survey's report into the public types. They are not aliases, since

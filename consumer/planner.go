@@ -39,6 +39,9 @@ func NewPlan(ctx context.Context, reader remotereader.RemoteStorageReader, shard
 		return Plan{}, err
 	}
 	defer p.close()
+	if p.cfg.hasRanges {
+		return Plan{}, errors.New("consumer.NewPlan cannot be used with consumer.ConsumeRanges")
+	}
 	parts, err := p.parts(ctx)
 	if err != nil {
 		return Plan{}, err
@@ -75,8 +78,9 @@ func newPlanner(caller string, reader remotereader.RemoteStorageReader, opts []k
 		return nil, err
 	}
 	switch {
-	case s.opts.Group != "" || s.cfg.hasRanges:
-		return nil, errors.New(caller + " cannot be used with kgo.ConsumerGroup or consumer.ConsumeRanges")
+	case s.opts.Group != "":
+		return nil, errors.New(caller + " cannot be used with kgo.ConsumerGroup")
+	case s.cfg.hasRanges:
 	case len(s.namedTopics()) == 0:
 		return nil, errors.New(caller + " needs kgo.ConsumeTopics or kgo.ConsumePartitions")
 	case s.cfg.until == nil:
@@ -106,6 +110,9 @@ func (p *planner) close() {
 func (p *planner) parts(ctx context.Context) ([]survey.Part, error) {
 	if err := p.tier.Ping(ctx); err != nil {
 		return nil, err
+	}
+	if p.cfg.hasRanges {
+		return p.rangeParts(), nil
 	}
 	found, err := p.lookUp(ctx, p.tier, p.namedTopics())
 	if err != nil {

@@ -39,18 +39,23 @@ func newWorld(t *testing.T, opts embedded.Options, partitions int32, segments in
 	must(t, err)
 	t.Cleanup(cluster.Close)
 	w := &world{Cluster: cluster, t: t}
-	w.topic, err = cluster.ScriptTopic("events", embedded.TopicOptions{Partitions: partitions})
-	must(t, err)
-	for _, p := range w.topic.Partitions() {
-		for range segments {
-			w.write(p, 0, segmentOffsets)
-			must(t, p.Tier(embedded.TierOptions{}))
-		}
-		w.write(p, 0, 20)
-	}
+	w.topic = w.addTopic("events", partitions, segments)
 	w.source = ktier("consume", "--brokers", strings.Join(cluster.Addrs(), ", "), "--storage", cluster.StorageURL())
 	w.consume = w.source.with("--topic", "events", "--format", "json", "--memory", "1MiB", "--trust-pipe")
 	return w
+}
+
+func (w *world) addTopic(name string, partitions int32, segments int) *embedded.Topic {
+	topic, err := w.ScriptTopic(name, embedded.TopicOptions{Partitions: partitions})
+	must(w.t, err)
+	for _, p := range topic.Partitions() {
+		for range segments {
+			w.write(p, 0, segmentOffsets)
+			must(w.t, p.Tier(embedded.TierOptions{}))
+		}
+		w.write(p, 0, 20)
+	}
+	return topic
 }
 
 func (w *world) noBroker() command {

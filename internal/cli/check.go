@@ -2,25 +2,18 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
-	"github.com/ktier/ktier/internal/tier/locate"
 )
-
-type checkFlags struct {
-	reportFlags
-	span                span
-	memory, storageRate int64
-}
 
 // A checkReport adds the totals.
 type checkReport struct {
@@ -31,54 +24,61 @@ type checkReport struct {
 }
 
 func checkCommand() *cobra.Command {
-	var c checkFlags
+	var line commandLine
 	cmd := &cobra.Command{
-		Use:   "check",
+		Use:   "check [consume|export|copy]",
 		Short: "Find out whether a backfill would lean on the brokers, and what it would cost",
 		Long: `Check a backfill before it starts, without making a broker read the tier.
+
+It takes every flag of consume, export and copy: put "check" before the run's
+subcommand, or in its place. It writes nothing, and does not look at a target.
 
 For each partition it prints what the bucket covers, what only the broker has,
 and holes; in total, bytes, requests, time, and whether retention would overtake
 the run. The exit status is 1 if there is a problem, and each names its fix.`,
-		Example: `  ktier check --brokers kafka:9092 --storage s3://bucket/tiered/ --topic orders`,
+		Example: `  ktier check --brokers kafka:9092 --storage s3://bucket/tiered/ --topic orders
+  ktier check export --brokers kafka:9092 --storage s3://bucket/tiered/ --plan plan.json --shard 3 --to s3://lake/orders/`,
+		Args: cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			flags, err := line.parse(cmp.Or(args...))
+			if err != nil {
+				return err
+			}
+			return failed(check(cmd, flags, line.reportFormat))
+		},
 	}
-	c.attach(cmd, func() error { return c.span.validate(cmd) }, c.run)
-	c.span.register(cmd)
-	cmd.Flags().Var(parsed(&c.memory, "size", "256MiB", parseMemory), "memory", "the budget that the run will have, which bounds its speed")
-	cmd.Flags().Var(parsed(&c.storageRate, "rate", "", parseRate), "storage-rate", "the cap that the run will have")
+	line.register(cmd)
 	return cmd
 }
 
-func (c *checkFlags) run(cmd *cobra.Command, src *source) error {
-	ctx, log := cmd.Context(), consoleOf(cmd)
-	opts := append(append(src.options(), c.span.options()...), consumer.ReportLoss(!c.span.allowLoss && !c.span.acceptsTrimmedStart()),
-		consumer.Memory(c.memory), consumer.StorageRate(c.storageRate), consumer.ReuseBuffers()) // so that the sample runs as fast as consume would
-	switch topic, err := src.lookUp(ctx, c.wanted()); {
-	case err == nil:
-		if !c.noBroker {
-			c.span.warnOfTimeLikeOffsets(log, topic.end)
-		}
-		opts = append(opts, consumeFrom(c.topic, topic.partitions, c.span.from))
-	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, locate.ErrBucket) && len(storedUnderName(err)) == 0:
-		opts = append(opts, kgo.ConsumeTopics(c.topic)) // for Check to name the fix
-	default:
+func check(cmd *cobra.Command, flags runFlags, format string) error {
+	ctx, log, c := cmd.Context(), consoleOf(cmd), flags.reading()
+	src, err := c.open(ctx, log)
+	if err != nil {
+		return err
+	}
+	defer src.close()
+	r := &run{readFlags: c, src: src, log: log}
+	opts, err := flags.wouldRead(ctx, r)
+	if err != nil {
 		return err
 	}
 	if c.noBroker {
 		log.printf(noBrokerCaveat)
 	}
-	found, err := consumer.Check(ctx, src.reader, opts...)
+	found, err := consumer.Check(ctx, src.reader, slices.Concat(r.readingOptions(), opts,
+		[]kgo.Opt{consumer.ReportLoss(!c.allowLoss && !c.acceptsTrimmedStart())})...)
 	if err != nil {
-		return c.span.filterBoundsError(err)
+		return c.filterBoundsError(err)
 	}
 	report := checkReport{OK: found.Err() == nil, Report: found}
 	for _, p := range found.Partitions {
 		report.StorageBytes, report.BrokerBytes = report.StorageBytes+p.StorageBytes, report.BrokerBytes+p.BrokerBytes
 	}
-	if err := printReport(cmd, c.format, report, writeCheck); err != nil {
+	if err := printReport(cmd, format, report, writeCheck); err != nil {
 		return err
 	}
-	c.span.explain(log)
+	c.explain(log)
 	if !report.OK {
 		return fmt.Errorf("the backfill would lean on the brokers, or stop: %s", found.Problems[0].Fix)
 	}
@@ -103,7 +103,8 @@ func writeCheck(w io.Writer, r checkReport) {
 
 func writeCoverage(w io.Writer, r checkReport) {
 	fmt.Fprintln(w, "PARTITION\tBUCKET\tSIZE\tBROKER ONLY\tHOLES\tLOCATOR")
-	retention, about := make(map[string][]int32), ""
+	unknownRetention, about := false, ""
+	overtaken, several := partitionsByTopic{}, r.Partitions[0].Topic != r.Partitions[len(r.Partitions)-1].Topic
 	for _, p := range r.Partitions {
 		var holes []string
 		for _, hole := range p.Holes {
@@ -113,11 +114,15 @@ func writeCoverage(w io.Writer, r checkReport) {
 		if p.Estimated {
 			bytes, about = "~"+bytes, "about "
 		}
+		if several {
+			fmt.Fprint(w, p.Topic, "-")
+		}
 		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\n", p.Partition, offsetRun(p.From, p.TierEnd), bytes,
 			offsetRun(p.TierEnd, p.Until), cmp.Or(strings.Join(holes, ","), "-"), cmp.Or(p.Locator, "-"))
-		if p.StorageBytes > 0 {
-			retention[p.Retention] = append(retention[p.Retention], p.Partition)
+		if p.StorageBytes > 0 && p.Retention == "overtakes" {
+			overtaken[p.Topic] = append(overtaken[p.Topic], p.Partition)
 		}
+		unknownRetention = unknownRetention || p.StorageBytes > 0 && p.Retention == "unknown"
 	}
 	if about != "" {
 		fmt.Fprintln(w, "~ is an estimate from some of the listed segments, between which a hole can be missed.")
@@ -134,10 +139,12 @@ func writeCoverage(w io.Writer, r checkReport) {
 	fmt.Fprintf(w, "Requests:\tabout %d\nTime:\tabout %v, at the sample's %s/s\n",
 		r.Requests, max(r.Duration.Round(unit), unit), size(int64(float64(r.StorageBytes)/r.Duration.Seconds())))
 	switch {
-	case retention["overtakes"] != nil:
-		fmt.Fprintf(w, "Retention:\tWARNING: it may overtake the run in partitions %s; raise retention.ms and retention.bytes until the run ends\n",
-			numberList(retention["overtakes"]))
-	case retention["unknown"] != nil:
+	case len(overtaken) > 0:
+		for _, topic := range slices.Sorted(maps.Keys(overtaken)) {
+			fmt.Fprintf(w, "Retention:\tWARNING: it may overtake the run in partitions %s of %s; raise retention.ms and retention.bytes until the run ends\n",
+				numberList(overtaken[topic]), topic)
+		}
+	case unknownRetention:
 		fmt.Fprintln(w, "Retention:\tunknown; it takes a broker that does the tiering, and DescribeConfigs on the topic")
 	default:
 		fmt.Fprintln(w, "Retention:\twould not overtake the run")

@@ -39,7 +39,15 @@ type checkpointFile struct {
 	spare *os.File
 }
 
-// boundsSeparator cannot occur in a subject, whose only free text is a topic's name.
+func (c *consumeFlags) newCheckpointFile(out *output) *checkpointFile {
+	f := &checkpointFile{path: c.checkpoint, subject: c.subject(), out: out}
+	if c.plan == "" {
+		f.bounds = c.canonical(c.noBroker)
+	}
+	return f
+}
+
+// boundsSeparator cannot occur in a subject, whose only free text is topics' names.
 const boundsSeparator = " with "
 
 func (f *checkpointFile) label() string {
@@ -59,37 +67,55 @@ func (f *checkpointFile) open(c *consumeFlags, shard []consumer.Range) (ranges [
 	if err := errors.Join(probe.Close(), os.Remove(probe.Name())); err != nil {
 		return nil, false, err
 	}
+	plan, exists, err := f.load(c, shard)
+	if err != nil || !exists {
+		return nil, false, err
+	}
+	// A file that is mounted on its own, or immutable, cannot be replaced.
+	return plan.Shards[0].Ranges, true, plan.WriteFile(f.path)
+}
+
+// load returns what the file holds, if it exists and is for this run. It writes nothing.
+func (f *checkpointFile) load(c *consumeFlags, shard []consumer.Range) (plan consumer.Plan, exists bool, err error) {
 	info, err := os.Stat(f.path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && info.Size() == 0 { // as mktemp leaves it
-		return nil, false, nil
+		return plan, false, nil
 	}
 	if planInfo, err := os.Stat(c.plan); err == nil && os.SameFile(info, planInfo) {
-		return nil, false, errors.New("it is the same file as --plan, which it would overwrite")
+		return plan, false, errors.New("it is the same file as --plan, which it would overwrite")
 	}
-	plan, err := consumer.ReadPlan(f.path)
+	plan, err = consumer.ReadPlan(f.path)
 	subject, bounds, _ := strings.Cut(plan.Label, boundsSeparator)
 	switch {
 	case err != nil:
-		return nil, false, err
+		return plan, false, err
 	case len(plan.Shards) > 1:
-		return nil, false, fmt.Errorf("%s is a plan of %d shards, not a checkpoint", f.path, len(plan.Shards))
+		return plan, false, fmt.Errorf("%s is a plan of %d shards, not a checkpoint", f.path, len(plan.Shards))
 	case subject != "" && subject != f.subject:
-		return nil, false, fmt.Errorf("%s is for %s, not %s", f.path, subject, f.subject)
+		return plan, false, fmt.Errorf("%s is for %s, not %s", f.path, subject, f.subject)
 	case bounds != "" && bounds != f.bounds:
-		return nil, false, fmt.Errorf("%s was made for other bounds, %s, and not %s: give those to resume it, or give this run a file of its own",
+		return plan, false, fmt.Errorf("%s was made for other bounds, %s, and not %s: give those to resume it, or give this run a file of its own",
 			f.path, bounds, f.bounds)
 	case bounds == "" && !c.window().IsZero():
-		return nil, false, fmt.Errorf("%s was not made with --stamped: give this run a file of its own", f.path)
+		return plan, false, fmt.Errorf("%s was not made with --stamped: give this run a file of its own", f.path)
 	}
-	f.bounds, ranges = bounds, plan.Shards[0].Ranges
+	f.bounds = bounds
+	ranges := plan.Shards[0].Ranges
 	if c.plan != "" && !restOf(shard, ranges) {
-		return nil, false, fmt.Errorf("%s is not for %s of %s: its ranges are others", f.path, f.subject, c.plan)
+		return plan, false, fmt.Errorf("%s is not for %s of %s: its ranges are others", f.path, f.subject, c.plan)
 	}
-	if w := wantedBy(ranges); c.plan == "" && (len(w) != 1 || w[0].topic != c.topic || c.partitions != nil && !slices.Equal(w[0].partitions, c.partitions)) {
-		return nil, false, fmt.Errorf("%s is not for %s: its ranges are others", f.path, f.subject)
+	if c.plan == "" && !c.asksFor(ranges) {
+		return plan, false, fmt.Errorf("%s is not for %s: its ranges are others", f.path, f.subject)
 	}
-	// A file that is mounted on its own, or immutable, cannot be replaced.
-	return ranges, true, plan.WriteFile(f.path)
+	return plan, true, nil
+}
+
+// asksFor reports whether the ranges are of just the topics, and partitions, that the flags name.
+func (c *consumeFlags) asksFor(ranges []consumer.Range) bool {
+	all := wantedBy(ranges)
+	return len(all) == len(c.topics) && !slices.ContainsFunc(all, func(w wanted) bool {
+		return !slices.Contains(c.topics, w.topic) || c.partitions != nil && !slices.Equal(w.partitions, c.partitions)
+	})
 }
 
 func (f *checkpointFile) createBeside() (*os.File, error) {

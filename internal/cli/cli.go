@@ -40,12 +40,13 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(consumeCommand(), exportCommand(), copyCommand(), serveCommand(), planCommand(), checkCommand(), verifyCommand(), segmentsCommand(), &cobra.Command{
-		Use:   "version",
-		Short: "Print the version",
-		Args:  cobra.NoArgs,
-		Run:   func(*cobra.Command, []string) { fmt.Fprintln(stdout, "ktier version", root.Version) },
-	})
+	root.AddCommand(new(consumeFlags).command(), new(exportFlags).command(), new(copyFlags).command(), serveCommand(),
+		topicsCommand(), planCommand(), checkCommand(), verifyCommand(), segmentsCommand(), &cobra.Command{
+			Use:   "version",
+			Short: "Print the version",
+			Args:  cobra.NoArgs,
+			Run:   func(*cobra.Command, []string) { fmt.Fprintln(stdout, "ktier version", root.Version) },
+		})
 	root.PersistentFlags().Var(parsed(new(string), "name", "text", parseLogFormat), "log-format", "text or json, for what goes to standard error")
 	suggest(root, "log-format", "text", "json")
 	root.SetArgs(args)

@@ -23,19 +23,23 @@ type consumeFlags struct {
 	checkpoint     string
 	format         string
 	trustPipe      bool
+	limit          int
 }
 
-func consumeCommand() *cobra.Command {
-	var c consumeFlags
+func (c *consumeFlags) command() *cobra.Command {
+	c.severalTopics = true
 	cmd := &cobra.Command{
 		Use:   "consume",
-		Short: "Print a topic's records",
+		Short: "Print the records of one or more topics",
 		Long: `Print a topic's records: the tiered part from the bucket, and the rest from the brokers.
 
 Records go to standard output; progress and a summary go to standard error. The
 exit status is 0 only if everything asked for was printed.`,
 		Example: `  # A whole topic, as JSON lines
   ktier consume --brokers kafka:9092 --storage s3://bucket/tiered/ --topic orders --until end --format json
+
+  # A look at ten records of two topics
+  ktier consume --broker-config server.properties --command-config client.properties --topic orders,refunds -n 10 --format json
 
   # One day's committed records, failing rather than loading the brokers
   ktier consume --brokers kafka:9092 --storage s3://bucket/tiered/ --topic orders \
@@ -49,10 +53,7 @@ exit status is 0 only if everything asked for was printed.`,
 			if err := c.validate(cmd); err != nil {
 				return err
 			}
-			format, err := parseFormat(c.format)
-			if err != nil {
-				return fmt.Errorf("--format: %w", err)
-			}
+			format, _ := parseFormat(c.format) // validate has checked it
 			out := &output{sink: newSink(cmd.OutOrStdout()), format: format}
 			if keeps := c.checkpoint != "" || c.group != ""; keeps && out.sink.isPipe && format != nil && !c.trustPipe {
 				return errors.New("standard output is a pipe or a socket, so --checkpoint and --group would count records that its reader " +
@@ -63,6 +64,8 @@ exit status is 0 only if everything asked for was printed.`,
 	}
 	c.readFlags.register(cmd)
 	f := cmd.Flags()
+	f.Lookup("topic").Usage = "the topic, or several between commas; may repeat"
+	f.IntVarP(&c.limit, "max-messages", "n", 0, "stop after printing this many records")
 	f.Var(parsed(&c.group, "name", "", nonEmpty), "group", "share the topic with a consumer group, whose commits win over --from")
 	f.DurationVar(&c.sessionTimeout, "session-timeout", 45*time.Second, "how long the group waits before it replaces a dead member")
 	f.Var(parsed(&c.checkpoint, "file", "", nonEmpty), "checkpoint", "keep progress in this file, and resume from it if it exists")
@@ -80,10 +83,17 @@ func (c *consumeFlags) validate(cmd *cobra.Command) error {
 		exclude(cmd, "group", "the group assigns the partitions and keeps the progress", "partitions", "plan", "checkpoint"),
 		exclude(cmd, "group", "a group needs brokers", "no-broker"),
 		need(cmd, "group", "session-timeout"))
-	if err == nil && c.sessionTimeout < time.Second {
+	switch _, formatErr := parseFormat(c.format); {
+	case err != nil:
+		return err
+	case c.sessionTimeout < time.Second:
 		return errors.New("--session-timeout is at least 1s")
+	case given(cmd, "max-messages") && c.limit < 1:
+		return errors.New("-n is at least 1")
+	case formatErr != nil:
+		return fmt.Errorf("--format: %w", formatErr)
 	}
-	return err
+	return nil
 }
 
 func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
@@ -103,9 +113,9 @@ func (c *consumeFlags) run(cmd *cobra.Command, out *output) error {
 	}
 	defer p.close()
 	if j.addsPartitions {
-		p.client.AddConsumeTopics(c.topic)
+		p.client.AddConsumeTopics(c.topics...)
 	}
-	l := loop{poller: p, out: out, job: j}
+	l := loop{poller: p, out: out, job: j, maxRecords: c.limit}
 	err = l.run(ctx)
 
 	stats := p.summarize(r.began)

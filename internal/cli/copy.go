@@ -33,8 +33,7 @@ type copyFlags struct {
 	level string
 }
 
-func copyCommand() *cobra.Command {
-	var c copyFlags
+func (c *copyFlags) command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "copy",
 		Short: "Replay a topic into another topic or cluster, exactly once",

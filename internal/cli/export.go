@@ -32,8 +32,7 @@ type exportFlags struct {
 	fileSize int64
 }
 
-func exportCommand() *cobra.Command {
-	var e exportFlags
+func (e *exportFlags) command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export",
 		Short: "Write a topic to Parquet or JSON files, each record exactly once",

@@ -67,7 +67,7 @@ func (g *groupSaver) noteCommits(_ context.Context, _ *kgo.Client, resp *kmsg.Of
 			}
 			g.commitsWin.Do(func() {
 				g.log.printf("warning: group %s has commits, which win over --from %s: %s-%d goes on at offset %d; to start afresh, use a new group",
-					g.flags.group, g.flags.from.text, g.flags.topic, p.Partition, p.Offset)
+					g.flags.group, g.flags.from.text, topic.Topic, p.Partition, p.Offset)
 			})
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -32,10 +33,7 @@ func (c *consumeFlags) chooseJob(ctx context.Context, r *run, out *output) (j jo
 		}
 	}
 	if c.checkpoint != "" {
-		file := &checkpointFile{path: c.checkpoint, subject: c.subject(), out: out}
-		if c.plan == "" {
-			file.bounds = c.canonical(c.noBroker)
-		}
+		file := c.newCheckpointFile(out)
 		saved, exists, err := file.open(c, ranges)
 		if err != nil {
 			return j, fmt.Errorf("--checkpoint: %w", err)
@@ -56,15 +54,13 @@ func (c *consumeFlags) chooseJob(ctx context.Context, r *run, out *output) (j jo
 		return j, r.takeRanges(ctx, &j, ranges)
 	}
 
-	topic, err := src.lookUp(ctx, c.wanted())
+	partitions, err := src.lookUpTopics(ctx, &c.span)
 	if err != nil {
 		return j, err
 	}
-	if !c.noBroker {
-		c.warnOfTimeLikeOffsets(log, topic.end)
-	}
 	j.bounded = c.noBroker || c.until.kind != unset || !c.window().IsZero()
-	j.opts, j.boundsUnchecked = c.span.options(), c.needsBoundsCheck()
+	// A checkpoint needs every partition's bounds, and -n can end a run at its first poll.
+	j.opts, j.boundsUnchecked = c.span.options(), c.needsBoundsCheck() || c.limit > 0 && c.checkpoint != ""
 	if c.from.kind == atOffset {
 		// Past the end of the log, this goes to the end. The default is the start.
 		j.opts = append(j.opts, kgo.ConsumeResetOffset(c.from.offset()))
@@ -72,12 +68,12 @@ func (c *consumeFlags) chooseJob(ctx context.Context, r *run, out *output) (j jo
 	if c.group != "" {
 		group := newGroupSaver(c, out, log)
 		j.saver, j.inGroup = group, true
-		j.opts = append(j.opts, kgo.ConsumeTopics(c.topic), kgo.ConsumeStartOffset(c.from.offset()))
+		j.opts = append(j.opts, kgo.ConsumeTopics(c.topics...), kgo.ConsumeStartOffset(c.from.offset()))
 		j.opts = append(j.opts, group.options()...)
 		return j, nil
 	}
 	// Whatever --from says, a partition that is added later is read whole.
-	j.opts = append(j.opts, consumeFrom(c.topic, topic.partitions, c.from), kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()))
+	j.opts = append(j.opts, kgo.ConsumePartitions(partitions.startingAt(c.from)), kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()))
 	j.addsPartitions = !j.bounded && c.partitions == nil
 	return j, nil
 }
@@ -120,11 +116,15 @@ func wantedBy(ranges []consumer.Range) (all []wanted) {
 // subject names the partitions that the flags ask for. It is stored in checkpoints,
 // so its wording must not change.
 func (c *consumeFlags) subject() string {
+	topics := "topic " + c.topic
+	if len(c.topics) > 1 {
+		topics = "topics " + strings.Join(c.topics, ",")
+	}
 	switch {
 	case c.plan != "":
 		return fmt.Sprintf("shard %d", max(c.shard, 0))
 	case c.partitions != nil:
-		return fmt.Sprintf("partitions %s of topic %s", numberList(c.partitions), c.topic)
+		return fmt.Sprintf("partitions %s of %s", numberList(c.partitions), topics)
 	}
-	return "topic " + c.topic
+	return topics
 }

@@ -131,14 +131,36 @@ func numberList(numbers []int32) string {
 	return strings.Join(runs, ",")
 }
 
-// consumeFrom consumes the partitions from one place. An offset outside a partition's
-// log goes to the nearest end of it.
-func consumeFrom(topic string, partitions []int32, from bound) kgo.Opt {
-	offsets := make(map[int32]kgo.Offset)
-	for _, partition := range partitions {
-		offsets[partition] = from.offset()
+// partitionsByTopic holds the partitions to read, which rise.
+type partitionsByTopic map[string][]int32
+
+// lookUpTopics looks up every --topic, and warns of a bound of the span that is far past their ends.
+func (s *source) lookUpTopics(ctx context.Context, bounds *span) (partitionsByTopic, error) {
+	all, end := make(partitionsByTopic), int64(0)
+	for _, name := range s.topics {
+		topic, err := s.lookUp(ctx, wanted{name, s.topicID, s.partitions})
+		if err != nil {
+			return nil, err
+		}
+		all[name], end = topic.partitions, max(end, topic.end)
 	}
-	return kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: offsets})
+	if !s.noBroker {
+		bounds.warnOfTimeLikeOffsets(s.log, end)
+	}
+	return all, nil
+}
+
+// startingAt gives each partition the same start. An offset outside a partition's log goes
+// to the nearest end of it.
+func (ps partitionsByTopic) startingAt(from bound) map[string]map[int32]kgo.Offset {
+	offsets := make(map[string]map[int32]kgo.Offset)
+	for topic, partitions := range ps {
+		offsets[topic] = make(map[int32]kgo.Offset)
+		for _, partition := range partitions {
+			offsets[topic][partition] = from.offset()
+		}
+	}
+	return offsets
 }
 
 const noBrokerCaveat = "with --no-broker, nothing checks permissions, records that were deleted but are still in the bucket, " +

@@ -17,6 +17,9 @@ type loop struct {
 	*poller
 	job
 	out *output
+
+	maxRecords int // -n; 0 for no limit
+	taken      int // how many records have been printed, or are about to be
 }
 
 func (l *loop) run(ctx context.Context) error {
@@ -25,7 +28,7 @@ func (l *loop) run(ctx context.Context) error {
 		err = l.step(ctx)
 	}
 	stopped := err == errInterrupted || err == errPipeClosed //nolint:errorlint // not if a failure is joined to it
-	if errors.Is(err, consumer.ErrDone) || stopped && !l.bounded {
+	if errors.Is(err, consumer.ErrDone) || stopped && !l.bounded && l.maxRecords == 0 {
 		err = nil
 	}
 	if l.boundsUnchecked || l.triage.refused { // a checkpoint would hold the next run to these bounds
@@ -56,7 +59,7 @@ func (l *loop) lastSaveContext(run context.Context) (context.Context, context.Ca
 // had, in which case the triage may hold failures.
 func (l *loop) step(ctx context.Context) error {
 	switch {
-	case l.done && l.out.idle():
+	case l.out.idle() && (l.done || l.maxRecords > 0 && l.taken == l.maxRecords):
 		return consumer.ErrDone
 	case ctx.Err() != nil:
 		return errInterrupted
@@ -92,7 +95,10 @@ func (l *loop) takePoll(ctx context.Context) {
 	l.release()
 	l.client.AllowRebalance()
 	l.saver.rebalanceWaiting() // clears the flag: any rebalance that was waiting has just been allowed
+	// The consumer keeps what is past -n, so its checkpoint does not count that.
+	l.limit = max(l.maxRecords-l.taken, 0)
 	l.poll(ctx)
+	l.taken += l.fetches.NumRecords()
 	l.out.take(l.fetches)
 }
 
@@ -110,7 +116,11 @@ func (l *loop) write(ctx context.Context) error {
 	l.triage.extendStalls(time.Since(began))
 	if err == nil && !l.out.idle() && l.saver.rebalanceWaiting() {
 		l.client.SetOffsets(l.out.unwritten().byTopic())
+		before := l.out.dropped
 		l.out.drop()
+		if l.taken -= int(l.out.dropped - before); !l.out.idle() {
+			l.taken++ // a record that was begun is still printed
+		}
 		l.client.AllowRebalance()
 	}
 	return err

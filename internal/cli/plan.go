@@ -84,14 +84,11 @@ func (p *planFlags) run(cmd *cobra.Command) error {
 
 // newPlan resolves the bounds to offsets, and divides them among shards.
 func (s *span) newPlan(ctx context.Context, src *source, shards int) (consumer.Plan, error) {
-	topic, err := src.lookUp(ctx, src.wanted())
+	partitions, err := src.lookUpTopics(ctx, s)
 	if err != nil {
 		return consumer.Plan{}, err
 	}
-	if !src.noBroker {
-		s.warnOfTimeLikeOffsets(src.log, topic.end)
-	}
-	opts := slices.Concat(src.options(), s.options(), []kgo.Opt{consumeFrom(src.topic, topic.partitions, s.from)})
+	opts := slices.Concat(src.options(), s.options(), []kgo.Opt{kgo.ConsumePartitions(partitions.startingAt(s.from))})
 	plan, err := consumer.NewPlan(ctx, src.reader, shards, append(opts, consumer.ReportLoss(!s.acceptsTrimmedStart()))...)
 	if err != nil && s.filterBoundsError(err) == nil {
 		for loss := range strings.Lines(err.Error()) { // one for each partition

@@ -39,6 +39,7 @@ type poller struct {
 	waits  *waitReporter
 
 	fetches kgo.Fetches // of the last poll
+	limit   int         // the most records that a poll returns; 0 for no limit
 	done    bool        // no poll is to follow it
 
 	// endsExisted says that the logs once reached the ends that are being read to.
@@ -78,14 +79,19 @@ func (r *run) startPoller(ctx context.Context, j job, bar bool) (*poller, error)
 }
 
 func (r *run) consumerOptions() []kgo.Opt {
-	opts := append(r.src.options(),
-		consumer.ReuseBuffers(), consumer.ReportLoss(true), consumer.Memory(r.memory), consumer.Fallback(r.fallback),
-		consumer.StorageRate(r.storageRate), consumer.CheckPeriod(r.checkPeriod),
+	opts := append(r.readingOptions(),
+		consumer.ReportLoss(true), consumer.Fallback(r.fallback), consumer.CheckPeriod(r.checkPeriod),
 		consumer.OnSwitch(func(s consumer.Switch) { announce(r.log, s) }),
 		kgo.MetadataMaxAge(newPartitionsEvery), kgo.FetchMaxPartitionBytes(partitionFetchBytes))
 	if !r.noBroker {
 		opts = append(opts, kgo.WithHooks(dialWatcher{r.log}))
 	}
+	return opts
+}
+
+// readingOptions say how the bucket is read, by a run or by its check.
+func (r *run) readingOptions() []kgo.Opt {
+	opts := append(r.src.options(), consumer.ReuseBuffers(), consumer.Memory(r.memory), consumer.StorageRate(r.storageRate))
 	if r.abortOpen {
 		opts = append(opts, consumer.AbortUndecided())
 	}
@@ -105,7 +111,7 @@ func (p *poller) release() {
 func (p *poller) poll(ctx context.Context) {
 	wait, cancel := context.WithTimeout(ctx, stepPeriod)
 	defer cancel()
-	p.fetches = p.client.PollFetches(wait)
+	p.fetches = p.client.PollRecords(wait, p.limit)
 	p.fetches.EachError(func(topic string, partition int32, err error) {
 		switch {
 		case errors.Is(err, consumer.ErrDone):

@@ -7,27 +7,31 @@ import (
 	"fmt"
 	"io"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 )
 
-// reportFlags are those of a subcommand that prints a report on one topic.
+var reportFormats = []string{"text", "json"}
+
+// reportFlags are those of a subcommand that prints a report.
 type reportFlags struct {
 	sourceFlags
-	format string
+	format   string
+	anyTopic bool // --topic may be left out
 }
 
 // attach gives cmd the flags, and has it call run if they and validate pass.
 func (r *reportFlags) attach(cmd *cobra.Command, validate func() error, run func(*cobra.Command, *source) error) {
 	r.register(cmd)
-	cmd.Flags().Var(parsed(&r.format, "name", "text", oneOf("text", "json")), "format", "text or json")
-	suggest(cmd, "format", "text", "json")
+	cmd.Flags().Var(parsed(&r.format, "name", "text", oneOf(reportFormats...)), "format", "text or json")
+	suggest(cmd, "format", reportFormats...)
 	cmd.Args, cmd.ValidArgsFunction = cobra.NoArgs, cobra.NoFileCompletions
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := cmp.Or(r.validate(cmd), validate()); err != nil {
 			return err
 		}
-		if r.topic == "" {
+		if r.topic == "" && !r.anyTopic {
 			return errors.New("give --topic")
 		}
 		src, err := r.open(cmd.Context(), consoleOf(cmd))
@@ -53,6 +57,14 @@ func printJSON[T any](cmd *cobra.Command, value T) error {
 	encoder := json.NewEncoder(cmd.OutOrStdout())
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
+}
+
+// timeOf writes a record's timestamp, which is negative if it is not known.
+func timeOf(millis int64) string {
+	if millis < 0 {
+		return "-"
+	}
+	return time.UnixMilli(millis).UTC().Format(time.RFC3339)
 }
 
 // offsetRun writes [from, until) by its first and last offsets.

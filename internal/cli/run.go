@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -143,8 +144,8 @@ func (r *readFlags) shardOf(plan consumer.Plan) ([]consumer.Range, error) {
 	}
 	ranges := plan.Shards[max(r.shard, 0)].Ranges
 	for _, each := range ranges {
-		if r.topic != "" && each.Topic != r.topic {
-			return nil, fmt.Errorf("--topic is %q, but --plan is for %q", r.topic, each.Topic)
+		if r.topics != nil && !slices.Contains(r.topics, each.Topic) {
+			return nil, fmt.Errorf("--topic is %q, but --plan is for %q", strings.Join(r.topics, ","), each.Topic)
 		}
 	}
 	return ranges, r.adoptIsolation(ranges, r.plan)

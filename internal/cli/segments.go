@@ -8,7 +8,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -83,12 +82,9 @@ func writeSegments(w io.Writer, inventory survey.Inventory) {
 	fmt.Fprintln(w, "PARTITION\tOFFSETS\tLATEST TIME\tSIZE\tEPOCHS\tTRANSFORMS\tSTATE\tSEGMENT\tNOTE")
 	several := slices.ContainsFunc(inventory.Segments, func(s survey.Segment) bool { return s.TopicID != inventory.Segments[0].TopicID })
 	for _, s := range inventory.Segments {
-		offsets, latest, bytes := fmt.Sprintf("%d-?", s.StartOffset), "-", "-"
+		offsets, bytes := fmt.Sprintf("%d-?", s.StartOffset), "-"
 		if s.EndOffset >= 0 {
 			offsets, bytes = offsetRun(s.StartOffset, s.EndOffset+1), size(s.Size)
-		}
-		if s.MaxTimestamp >= 0 {
-			latest = time.UnixMilli(s.MaxTimestamp).UTC().Format(time.RFC3339)
 		}
 		var epochs, applied []string
 		for _, e := range s.Epochs {
@@ -100,7 +96,7 @@ func writeSegments(w io.Writer, inventory survey.Inventory) {
 		if s.KeyID != "" {
 			applied = append(applied, fmt.Sprintf("key=%.60q", s.KeyID))
 		}
-		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Partition, offsets, latest, bytes,
+		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Partition, offsets, timeOf(s.MaxTimestamp), bytes,
 			cmp.Or(strings.Join(epochs, ","), "-"), cmp.Or(strings.Join(applied, ","), "-"), s.State, s.ID, segmentNote(s, several))
 	}
 }

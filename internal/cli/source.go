@@ -36,12 +36,14 @@ type sourceFlags struct {
 	brokerConfig    string
 	brokerFile      kafkaconfig.Broker
 
-	topic      string
+	topics     []string // sorted; only consume takes more than one
+	topic      string   // the first of them
 	topicID    remotereader.UUID
 	partitions []int32 // rising; nil for all
 	isolation  string
 
 	isolationGiven bool
+	severalTopics  bool // are allowed
 	readsNoRecords bool // so the keys that brokerFile names need not be on this machine
 }
 
@@ -54,7 +56,7 @@ func (s *sourceFlags) register(cmd *cobra.Command) {
 	f.Var(parsed(&s.layout, "name", layout.Names[0], oneOf(layout.Names...)), "layout", "what wrote the bucket: "+strings.Join(layout.Names, ", "))
 	f.StringArrayVar(&s.keys, "key", nil, "RSA private key of an encrypted bucket, as `ID=FILE`; may repeat")
 	f.IntVar(&s.entropyBits, "entropy-bits", 0, "the uploader's prefix entropy, with --layout pinterest")
-	f.Var(parsed(&s.topic, "name", "", s.parseTopic), "topic", "the topic")
+	f.Var(listed(&s.topics, "name", nonEmpty), "topic", "the topic")
 	f.Var(parsed(&s.topicID, "id", "", remotereader.ParseUUID), "topic-id", "with --no-broker, chooses between topics that had the same name")
 	f.Var(listed(&s.partitions, "n,...", parsePartition), "partitions", "only these partitions")
 	f.Var(parsed(&s.isolation, "level", isolations[0], oneOf(isolations...)), "isolation", strings.Join(isolations, " or "))
@@ -63,15 +65,11 @@ func (s *sourceFlags) register(cmd *cobra.Command) {
 	s.connectionFlags.register(cmd, "")
 }
 
-func (s *sourceFlags) parseTopic(text string) (string, error) {
-	if s.topic != "" && s.topic != text || strings.Contains(text, ",") {
-		return "", errors.New("one run reads one topic")
-	}
-	return nonEmpty(text)
-}
-
 // validate leaves it to the subcommand to require a topic.
 func (s *sourceFlags) validate(cmd *cobra.Command) error {
+	slices.Sort(s.topics)
+	s.topics = slices.Compact(s.topics)
+	s.topic = cmp.Or(s.topics...)
 	slices.Sort(s.partitions)
 	s.partitions = slices.Compact(s.partitions)
 	if err := s.connectionFlags.validate(cmd); err != nil {
@@ -83,6 +81,10 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 	switch {
 	case !s.noBroker && len(s.brokers) == 0:
 		return errors.New("give --brokers, or --no-broker to read the bucket alone; a --command-config with bootstrap.servers also names the brokers")
+	case len(s.topics) > 1 && !s.severalTopics:
+		return fmt.Errorf("%s reads one topic: run it once for each", cmd.Name())
+	case len(s.topics) > 1 && given(cmd, "topic-id"):
+		return errors.New("--topic-id is that of one topic: read that topic in a run of its own")
 	case slices.ContainsFunc(s.keys, func(flag string) bool { id, _ := splitKey(flag); return id == "" }):
 		return errors.New("--key takes ID=FILE: the key's ID in the broker's settings, and the path of a PEM file")
 	case s.storage == "" && s.layout == layout.Pinterest:
@@ -125,7 +127,7 @@ func (s *sourceFlags) readFiles(cmd *cobra.Command) (err error) {
 type source struct {
 	*sourceFlags
 	store  storeurl.Opened
-	reader remotereader.SegmentLister
+	reader layout.Reader
 	log    *console
 
 	// connection is how a kgo.Client reaches the brokers.

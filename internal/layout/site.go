@@ -3,7 +3,11 @@
 // The packages below this one hold the code that the layouts share.
 package layout
 
-import "github.com/ktier/ktier/remotereader"
+import (
+	"context"
+
+	"github.com/ktier/ktier/remotereader"
+)
 
 // The layouts' names.
 const (
@@ -14,6 +18,14 @@ const (
 
 // Names has the commonest layout first.
 var Names = []string{Aiven, KafkaLocal, Pinterest}
+
+// A Reader is any of ktier's own layouts.
+type Reader interface {
+	remotereader.SegmentLister
+
+	// ListPartitions returns every partition that has a folder in the bucket, in no order.
+	ListPartitions(ctx context.Context) ([]remotereader.Partition, error)
+}
 
 // A Site says where a layout reads: its store, its name and its key prefix.
 type Site struct {

@@ -63,13 +63,22 @@ func CheckFailed(ctx context.Context, reader remotereader.RemoteStorageReader, t
 	return report, nil
 }
 
+// A Reading is how the run that is checked would read.
+type Reading struct {
+	Committed, SkipHoles bool
+	Window               tier.Window // segments that are too old for it are not read
+}
+
 // Check says whether the parts, which are in order, can be read from the bucket, and
 // at what cost. The Tier must not fall back, or ask for KIP-1248 locations.
-func Check(ctx context.Context, t *tier.Tier, committed bool, parts []Part) (Report, error) {
-	f := &preflight{tier: t, reader: t.Reader(), requests: semaphore.NewWeighted(probesAtOnce)}
+func Check(ctx context.Context, t *tier.Tier, reading Reading, parts []Part) (Report, error) {
+	if len(parts) == 0 {
+		return Report{}, nil
+	}
+	f := &preflight{Reading: reading, tier: t, reader: t.Reader(), requests: semaphore.NewWeighted(probesAtOnce)}
 	for _, part := range parts {
 		// All stay open to the end, so that they share what is read of the metadata topic.
-		log := tier.Log{Partition: t.Track(part.Key), Committed: committed}
+		log := tier.Log{Partition: t.Track(part.Key), Committed: reading.Committed}
 		defer log.Close()
 		f.checks = append(f.checks, &partitionCheck{preflight: f, log: log, part: part, PartitionReport: PartitionReport{
 			Topic: part.Key.Topic, Partition: part.Key.Partition, Retention: retentionUnknown,
@@ -81,11 +90,15 @@ func Check(ctx context.Context, t *tier.Tier, committed bool, parts []Part) (Rep
 	}
 	configs := f.describeTopics(ctx)
 	wg.Wait()
+	walked := t.Stats()
 	speed := f.measure(ctx)
 	if err := ctx.Err(); err != nil {
 		return Report{}, err
 	}
 	var report Report
+	if speed > 0 {
+		report.Requests = f.estimateRequests(walked)
+	}
 	if err := f.conclude(&report, configs, speed); err != nil {
 		return Report{}, err
 	}
@@ -95,6 +108,7 @@ func Check(ctx context.Context, t *tier.Tier, committed bool, parts []Part) (Rep
 
 // A preflight is one call of Check.
 type preflight struct {
+	Reading
 	tier   *tier.Tier
 	reader remotereader.RemoteStorageReader
 	checks []*partitionCheck
@@ -112,7 +126,7 @@ func (f *preflight) perPartition(total, least, most int) int {
 	return min(max(total/len(f.checks), least), most)
 }
 
-func (f *preflight) conclude(report *Report, configs map[string]topicConfig, speed speed) error {
+func (f *preflight) conclude(report *Report, configs map[string]topicConfig, speed float64) error {
 	var bytes, offsets, perOffset, measured float64
 	for _, s := range f.checks {
 		if s.failure != nil {
@@ -123,9 +137,8 @@ func (f *preflight) conclude(report *Report, configs map[string]topicConfig, spe
 			perOffset, measured = perOffset+s.bytesPerOffset, measured+1
 		}
 	}
-	if speed.bytesPerSecond > 0 {
-		report.Requests = int64(bytes*speed.requestsPerByte + 0.5)
-		report.Duration = time.Duration(bytes / speed.bytesPerSecond * float64(time.Second))
+	if speed > 0 {
+		report.Duration = time.Duration(bytes / speed * float64(time.Second))
 	}
 	now := time.Now()
 	for _, s := range f.checks {
@@ -133,9 +146,9 @@ func (f *preflight) conclude(report *Report, configs map[string]topicConfig, spe
 			s.bytesPerOffset = perOffset / measured
 		}
 		s.BrokerBytes = int64(float64(s.Until-s.TierEnd) * s.bytesPerOffset)
-		if config, ok := configs[s.Topic]; ok && speed.bytesPerSecond > 0 && s.log.View() != nil {
+		if config, ok := configs[s.Topic]; ok && speed > 0 && s.log.View() != nil {
 			s.Retention = config.retentionOutcome(s.runs, s.bytesAfter(), now, func(read float64) float64 {
-				return min(read*float64(len(f.checks)), bytes) / speed.bytesPerSecond // partitions share the speed
+				return min(read*float64(len(f.checks)), bytes) / speed // partitions share the speed
 			})
 		}
 		report.Partitions = append(report.Partitions, s.PartitionReport)
@@ -148,7 +161,7 @@ func (f *preflight) conclude(report *Report, configs map[string]topicConfig, spe
 		}
 	}
 	switch {
-	case len(report.Problems) > 0 || bytes > 0:
+	case len(report.Problems) > 0 || bytes > 0 || slices.ContainsFunc(f.checks, func(s *partitionCheck) bool { return s.passedOver > 0 }):
 	case offsets > 0:
 		report.Problems = append(report.Problems, notTiered(configs))
 	default:

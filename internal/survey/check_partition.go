@@ -36,6 +36,14 @@ type partitionCheck struct {
 	bytesPerOffset float64 // 0 if it is not known
 	problems       []Problem
 
+	passedOver int // segments that are too old for the window, and so are not among the runs
+
+	sampledBytes float64 // of log, that the sample delivered
+	sampleCut    bool    // it began, and ran out of time
+
+	// Of the first segment that was probed.
+	openRequests, chunkSize int64
+
 	holeSearches    int
 	unexplainedHole bool  // the bucket has nothing at all for some offsets
 	failure         error // an error with no known fix, which fails the whole Check
@@ -50,7 +58,12 @@ type segmentRun struct {
 }
 
 func (m segmentRun) bytes() float64 {
-	return float64(m.segment.Size) * float64(m.until-m.from) / float64(m.segment.EndOffset-m.segment.StartOffset+1)
+	return float64(m.segment.Size) * m.share()
+}
+
+// share is the run's length in segments, which is over 1 if it covers skipped ones.
+func (m segmentRun) share() float64 {
+	return float64(m.until-m.from) / float64(m.segment.EndOffset-m.segment.StartOffset+1)
 }
 
 func (s *partitionCheck) addError(err error) {
@@ -87,6 +100,7 @@ func (s *partitionCheck) run(ctx context.Context) error {
 	if len(s.Holes) > 0 && s.unexplainedHole {
 		s.add(holeProblem(s.PartitionReport, len(s.runs) == 0))
 	}
+	ctx = remotereader.WithCounters(ctx, new(remotereader.Counters)) // the run would not make the requests below
 	s.findMissing(ctx)
 	s.probeSegments(ctx)
 
@@ -130,7 +144,9 @@ func (s *partitionCheck) walk(ctx context.Context) error {
 	for walk := s.log.Walk(s.TierEnd, s.Until); ; s.TierEnd = walk.Until {
 		switch stepped := walk.Next(ctx); {
 		case walk.Gap != nil:
-			s.explainHole(walk.Gap)
+			if !s.SkipHoles {
+				s.explainHole(walk.Gap)
+			}
 			s.addHole(walk.From, walk.Until)
 			continue
 		case stepped:
@@ -147,7 +163,11 @@ func (s *partitionCheck) walk(ctx context.Context) error {
 		default:
 			return walk.Err
 		}
-		if s.Locator = walk.Location.Origin.Locator; s.Locator == locate.ByListing && len(s.runs) >= steps {
+		if s.Locator = walk.Location.Origin.Locator; s.Window.StartsAfter(walk.Location) {
+			s.passedOver++
+			continue
+		}
+		if s.Locator == locate.ByListing && len(s.runs) >= steps {
 			if stride == 0 {
 				stride = (s.Until - walk.From) / int64(min(steps, 16))
 			}
@@ -219,7 +239,7 @@ func (s *partitionCheck) addHole(from, until int64) {
 // is ignored, since a consumer that has the metadata topic does not need to list.
 func (s *partitionCheck) findMissing(ctx context.Context) {
 	lister, ok := s.reader.(remotereader.SegmentLister)
-	if !ok || s.Locator != locate.ByMetadata || s.requests.Acquire(ctx, 1) != nil {
+	if !ok || s.Locator != locate.ByMetadata || len(s.runs) == 0 || s.requests.Acquire(ctx, 1) != nil {
 		return
 	}
 	defer s.requests.Release(1)
@@ -279,7 +299,11 @@ func (s *partitionCheck) probeSegments(ctx context.Context) {
 }
 
 func (s *partitionCheck) probe(ctx context.Context, m segmentRun) (p Problem, failed bool) {
-	opened, err := s.reader.Open(ctx, m.segment)
+	var counted remotereader.Counters
+	opened, err := s.reader.Open(remotereader.WithCounters(ctx, &counted), m.segment)
+	if err == nil && m.from == s.runs[0].from {
+		s.openRequests, s.chunkSize = counted.Requests.Load()-counted.Retries.Load()-counted.Races.Load(), opened.ChunkSize()
+	}
 	missingKey, locked := errors.AsType[*remotereader.KeyError](err)
 	if err == nil && m.segment.Size > 0 && s.probedBytes.Add(max(opened.ChunkSize(), maxProbedBytes/maxProbed)) <= maxProbedBytes {
 		err = opened.ReadLog(ctx, make([]byte, 1), 0)

@@ -21,16 +21,15 @@ const (
 	samplePartitions = 32 // at a time
 )
 
-type speed struct{ bytesPerSecond, requestsPerByte float64 }
-
-// measure reads the start of some healthy partitions, as the run would.
-func (f *preflight) measure(ctx context.Context) speed {
+// measure reads the start of some healthy partitions, as the run would, and returns the
+// bytes of log that it read each second.
+func (f *preflight) measure(ctx context.Context) float64 {
 	ctx, cancel := context.WithTimeout(ctx, sampleTimeout)
 	defer cancel()
 	healthy := slices.DeleteFunc(slices.Clone(f.checks), func(s *partitionCheck) bool {
 		return len(s.runs) == 0 || len(s.problems) > 0 || s.failure != nil
 	})
-	before, began := f.tier.Stats(), time.Now()
+	began := time.Now()
 	var delivered atomic.Int64
 	var group errgroup.Group
 	group.SetLimit(samplePartitions)
@@ -48,25 +47,28 @@ func (f *preflight) measure(ctx context.Context) speed {
 		})
 	}
 	_ = group.Wait() // each failure has been noted
-	after := f.tier.Stats()
-	if after.Requested == before.Requested {
-		return speed{}
-	}
-	return speed{
-		bytesPerSecond:  float64(delivered.Load()) / max(time.Since(began), time.Microsecond).Seconds(),
-		requestsPerByte: float64(after.Requests-before.Requests) / float64(after.Requested-before.Requested),
-	}
+	return float64(delivered.Load()) / max(time.Since(began), time.Microsecond).Seconds()
 }
 
 // sample reads the partition's tiered part until ctx ends, and counts the bytes of log.
 func (s *partitionCheck) sample(ctx context.Context, count func(bytes float64)) {
-	cursor := s.tier.Open(s.log.Partition, tier.Request{From: kgo.EpochOffset{Epoch: -1, Offset: s.From}, Until: s.TierEnd, Committed: s.log.Committed})
+	cursor := s.tier.Open(s.log.Partition, tier.Request{
+		From: kgo.EpochOffset{Epoch: -1, Offset: s.From}, Until: s.TierEnd, Committed: s.log.Committed, NotBefore: s.Window.From,
+	})
 	defer cursor.Close()
+	if ctx.Err() == nil {
+		defer func() { s.sampleCut = ctx.Err() != nil }()
+	}
 	for ctx.Err() == nil {
 		step, err := cursor.Next(ctx)
 		if chunk := step.Chunk; chunk != nil {
-			count(segmentRun{chunk.Location.Segment, chunk.From, chunk.Next}.bytes())
+			bytes := segmentRun{chunk.Location.Segment, chunk.From, chunk.Next}.bytes()
+			s.sampledBytes += bytes
+			count(bytes)
 			chunk.Discard()
+			continue
+		}
+		if step.Skipped > 0 || step.Hole != nil {
 			continue
 		}
 		if step.Undecided != nil {

@@ -36,7 +36,7 @@ type Folder struct {
 }
 
 // FindMisplaced looks for a topic that is not where one of ktier's own layouts was
-// pointed. It returns what to change, or "".
+// pointed. With no topic, it looks for any. It returns what to change, or "".
 func FindMisplaced(ctx context.Context, reader remotereader.RemoteStorageReader, topic string) string {
 	given, ours := layout.SiteOf(reader)
 	if !ours {
@@ -62,6 +62,9 @@ func FindMisplaced(ctx context.Context, reader remotereader.RemoteStorageReader,
 	default:
 		changes = append(changes, fmt.Sprintf("the key prefix %q, not %q", found.Prefix, given.Prefix))
 	}
+	if topic == "" {
+		return "the bucket has topics elsewhere: use " + strings.Join(changes, " and ")
+	}
 	return "the bucket has the topic elsewhere: use " + strings.Join(changes, " and ")
 }
 
@@ -70,6 +73,10 @@ func hasTopic(ctx context.Context, s layout.Site, topic string) bool {
 	reader, err := byname.Open(s, nil, remotereader.RetryPolicy{Attempts: 2})
 	if err != nil {
 		return false
+	}
+	if topic == "" {
+		partitions, _ := reader.ListPartitions(ctx)
+		return len(partitions) > 0
 	}
 	stored, _ := reader.ListTopic(ctx, topic) // a place that fails is just not the one
 	return len(stored) > 0

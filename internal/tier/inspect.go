@@ -15,6 +15,9 @@ import (
 // cursor's own locators and pipeline, but get the first failure, with no retry and no
 // fallback.
 
+// PieceSize returns the bytes of log that one request reads, once a read is under way.
+func (t *Tier) PieceSize() int64 { return t.engine.PieceSize() }
+
 // StoredTopics returns each topic ID that the bucket holds under a name. There are
 // several if the topic was deleted and created again.
 func (t *Tier) StoredTopics(ctx context.Context, name string) ([]remotereader.StoredTopic, error) {

@@ -36,6 +36,35 @@ func (r *Reader) ListTopic(ctx context.Context, topic string) ([]remotereader.St
 	return topics, nil
 }
 
+// ListPartitions returns every partition of every topic that has a folder in the bucket,
+// in no order. It takes a request for each topic.
+func (r *Reader) ListPartitions(ctx context.Context) ([]remotereader.Partition, error) {
+	names, err := listing.Folders(ctx, r.bucket, r.prefix)
+	if err != nil {
+		return nil, err
+	}
+	var topics, all []remotereader.Partition
+	var folders []string
+	for _, name := range names {
+		if topic, id, ok := objectname.CutID(name); ok {
+			topics, folders = append(topics, remotereader.Partition{Topic: topic, TopicID: id}), append(folders, r.prefix+name+"/")
+		}
+	}
+	numbers, err := listing.FoldersOfEach(ctx, r.bucket, folders)
+	if err != nil {
+		return nil, err
+	}
+	for i, p := range topics {
+		for _, number := range numbers[i] {
+			var ok bool
+			if p.Index, ok = objectname.ParsePartition(number); ok {
+				all = append(all, p)
+			}
+		}
+	}
+	return all, nil
+}
+
 // ListSegments yields the segments that start at or after from and have all
 // three objects. Those in Iceberg format have none of them.
 func (r *Reader) ListSegments(ctx context.Context, partition remotereader.Partition, from int64) iter.Seq2[remotereader.Segment, error] {

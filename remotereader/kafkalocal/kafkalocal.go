@@ -95,6 +95,21 @@ func (r *Reader) ListTopic(ctx context.Context, topic string) ([]remotereader.St
 	return topics, nil
 }
 
+// ListPartitions returns every partition of every topic that has a folder in the bucket,
+// in no order. A folder can be empty.
+func (r *Reader) ListPartitions(ctx context.Context) ([]remotereader.Partition, error) {
+	names, err := listing.Folders(ctx, r.bucket, objectname.KafkaLocalRoot(r.dir))
+	var all []remotereader.Partition
+	for _, name := range names {
+		rest, id, hasID := objectname.CutID(name)
+		if p, ok := objectname.ParseTopicPartition(rest); hasID && ok {
+			p.TopicID = id
+			all = append(all, p)
+		}
+	}
+	return all, err
+}
+
 func (r *Reader) holdsSegment(ctx context.Context, topic string, stored remotereader.StoredTopic) (bool, error) {
 	for _, index := range stored.Partitions {
 		for _, err := range listing.Entries(ctx, r, remotereader.Partition{Topic: topic, TopicID: stored.ID, Index: index}, 0) {

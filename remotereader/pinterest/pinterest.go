@@ -15,10 +15,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strconv"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/ktier/ktier/internal/layout"
 	"github.com/ktier/ktier/internal/layout/listing"
@@ -90,38 +87,51 @@ func (r *Reader) Open(_ context.Context, segment remotereader.Segment) (remotere
 	return r.files(segment), nil
 }
 
-// listingsAtOnce bounds the requests of one ListTopic.
-const listingsAtOnce = 16
-
 // ListTopic returns the topic's partitions under a zero ID, or nothing. A topic
 // that was deleted and created again shares its folders with the old one.
 func (r *Reader) ListTopic(ctx context.Context, topic string) ([]remotereader.StoredTopic, error) {
-	roots, err := r.clusterFolders(ctx)
-	if err != nil {
-		return nil, err
+	found, err := r.listPartitions(ctx, topic+"-")
+	var partitions []int32
+	for _, p := range found {
+		if p.Topic == topic {
+			partitions = append(partitions, p.Index)
+		}
 	}
-	found := make([][]int32, len(roots))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(listingsAtOnce)
-	for i, root := range roots {
-		group.Go(func() error {
-			prefix := root + topic + "-"
-			indexes, err := listing.Partitions(ctx, r.bucket, prefix)
-			found[i] = slices.DeleteFunc(indexes, func(index int32) bool {
-				return r.folder(remotereader.Partition{Topic: topic, Index: index}) != prefix+strconv.Itoa(int(index))+"/"
-			})
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	partitions := slices.Concat(found...)
 	if len(partitions) == 0 {
-		return nil, nil
+		return nil, err
 	}
 	slices.Sort(partitions)
 	return []remotereader.StoredTopic{{Partitions: partitions}}, nil
+}
+
+// ListPartitions returns every partition of every topic that has a folder in the bucket,
+// in no order. Their topic ID is zero.
+func (r *Reader) ListPartitions(ctx context.Context) ([]remotereader.Partition, error) {
+	return r.listPartitions(ctx, "")
+}
+
+// listPartitions returns the partitions whose folder's name begins with start.
+func (r *Reader) listPartitions(ctx context.Context, start string) ([]remotereader.Partition, error) {
+	prefixes, err := r.clusterFolders(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for i := range prefixes {
+		prefixes[i] += start
+	}
+	names, err := listing.FoldersOfEach(ctx, r.bucket, prefixes)
+	if err != nil {
+		return nil, err
+	}
+	var all []remotereader.Partition
+	for i, prefix := range prefixes {
+		for _, rest := range names[i] {
+			if p, ok := objectname.ParseTopicPartition(start + rest); ok && r.folder(p) == prefix+rest+"/" {
+				all = append(all, p)
+			}
+		}
+	}
+	return all, nil
 }
 
 // clusterFolders returns each folder that can hold this cluster's partitions.

@@ -12,7 +12,7 @@ import (
 )
 
 // Open returns a reader of the site. It makes no request.
-func Open(s layout.Site, keys map[string]*rsa.PrivateKey, retry remotereader.RetryPolicy) (remotereader.SegmentLister, error) {
+func Open(s layout.Site, keys map[string]*rsa.PrivateKey, retry remotereader.RetryPolicy) (layout.Reader, error) {
 	switch s.Layout {
 	case layout.KafkaLocal:
 		return kafkalocal.New(s.Store, kafkalocal.Options{Prefix: s.Prefix, Retry: retry}), nil

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/ktier/ktier/internal/layout/objectname"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -129,6 +131,23 @@ func Folders(ctx context.Context, bucket *remotereader.Bucket, prefix string) ([
 		}
 	}
 	return names, nil
+}
+
+// listingsAtOnce bounds the requests of one FoldersOfEach.
+const listingsAtOnce = 16
+
+// FoldersOfEach returns the result of Folders for each prefix.
+func FoldersOfEach(ctx context.Context, bucket *remotereader.Bucket, prefixes []string) ([][]string, error) {
+	names := make([][]string, len(prefixes))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(listingsAtOnce)
+	for i, prefix := range prefixes {
+		group.Go(func() (err error) {
+			names[i], err = Folders(ctx, bucket, prefix)
+			return err
+		})
+	}
+	return names, group.Wait()
 }
 
 // Partitions returns, in rising order, each number that completes prefix to

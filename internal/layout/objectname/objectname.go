@@ -110,6 +110,27 @@ func ParseID(text string) (remotereader.UUID, bool) {
 	return id, err == nil && id.String() == text
 }
 
+// CutID splits a name that ends with a dash and an ID, which may have dashes of its own.
+func CutID(name string) (rest string, id remotereader.UUID, ok bool) {
+	cut := len(name) - len(id.String()) - 1
+	if cut <= 0 || name[cut] != '-' {
+		return "", id, false
+	}
+	id, ok = ParseID(name[cut+1:])
+	return name[:cut], id, ok
+}
+
+// ParseTopicPartition reads TOPIC-PARTITION.
+func ParseTopicPartition(name string) (p remotereader.Partition, ok bool) {
+	cut := strings.LastIndexByte(name, '-')
+	if cut <= 0 {
+		return p, false
+	}
+	p.Topic = name[:cut]
+	p.Index, ok = ParsePartition(name[cut+1:])
+	return p, ok
+}
+
 // ParsePartition reads a partition's number.
 func ParsePartition(text string) (int32, bool) {
 	index, err := strconv.ParseUint(text, 10, 31)

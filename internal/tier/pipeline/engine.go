@@ -139,6 +139,9 @@ func (e *Engine) InUse() int64 {
 // Contended reports whether some read is waiting for memory.
 func (e *Engine) Contended() bool { return e.reads.contended() || e.decoded.contended() }
 
+// PieceSize returns the most bytes of a piece, unless one chunk is larger.
+func (e *Engine) PieceSize() int64 { return e.pieceSize }
+
 // Requested returns the bytes of log that have been asked of storage.
 func (e *Engine) Requested() int64 { return e.requested.Load() }
 

@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/consumer"
+	"github.com/ktier/ktier/internal/tier/locate"
+)
+
+// This file says what each run would read, for check.
+
+const targetNotChecked = "the target is not checked, so the figures are those of a run from the beginning"
+
+func (r *readFlags) reading() *readFlags { return r }
+
+func (e *exportFlags) wouldRead(ctx context.Context, r *run) ([]kgo.Opt, error) {
+	r.log.printf(targetNotChecked)
+	return r.shardOrTopics(ctx)
+}
+
+func (c *copyFlags) wouldRead(ctx context.Context, r *run) ([]kgo.Opt, error) {
+	r.log.printf(targetNotChecked)
+	var source copySource
+	if c.plan != "" {
+		if _, err := c.readCopyPlan(&source); err != nil {
+			return nil, err
+		}
+	}
+	if c.isolation = c.level; c.plan != "" {
+		return r.checkedRanges(ctx, source.shard)
+	}
+	return r.shardOrTopics(ctx)
+}
+
+func (c *consumeFlags) wouldRead(ctx context.Context, r *run) ([]kgo.Opt, error) {
+	var commits kadm.OffsetResponses
+	var err error
+	if c.group != "" {
+		commits, err = r.src.groupCommits(ctx, c.group)
+	}
+	var shard []consumer.Range
+	if c.plan != "" {
+		shard, err = c.readShard()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if c.checkpoint != "" {
+		saved, exists, err := c.newCheckpointFile(nil).load(c, shard)
+		if err != nil {
+			return nil, fmt.Errorf("--checkpoint: %w", err)
+		}
+		if exists {
+			r.log.printf("checking what %s has left to read", c.checkpoint)
+			if err := c.adoptIsolation(saved.Shards[0].Ranges, c.checkpoint); err != nil {
+				return nil, err
+			}
+			return r.checkedRanges(ctx, saved.Shards[0].Ranges)
+		}
+	}
+	if c.plan != "" {
+		return r.checkedRanges(ctx, shard)
+	}
+	return r.topicsFrom(ctx, commits)
+}
+
+func (r *run) shardOrTopics(ctx context.Context) ([]kgo.Opt, error) {
+	if r.plan == "" {
+		return r.topicsFrom(ctx, nil)
+	}
+	shard, err := r.readShard()
+	if err != nil {
+		return nil, err
+	}
+	return r.checkedRanges(ctx, shard)
+}
+
+func (r *run) checkedRanges(ctx context.Context, ranges []consumer.Range) ([]kgo.Opt, error) {
+	if err := r.takeRanges(ctx, new(job), ranges); err != nil && !hasKnownFix(err) {
+		return nil, err
+	}
+	return []kgo.Opt{consumer.ConsumeRanges(ranges...)}, nil
+}
+
+// topicsFrom starts each partition at its commit, or else at --from.
+func (r *run) topicsFrom(ctx context.Context, commits kadm.OffsetResponses) ([]kgo.Opt, error) {
+	partitions, err := r.src.lookUpTopics(ctx, &r.span)
+	if hasKnownFix(err) {
+		return append(r.span.options(), kgo.ConsumeTopics(r.topics...)), nil
+	}
+	starts := partitions.startingAt(r.from)
+	commits.Each(func(commit kadm.OffsetResponse) {
+		if _, read := starts[commit.Topic][commit.Partition]; read && commit.Err == nil && commit.At >= 0 {
+			starts[commit.Topic][commit.Partition] = kgo.NewOffset().At(commit.At)
+		}
+	})
+	return append(r.span.options(), kgo.ConsumePartitions(starts)), err
+}
+
+// hasKnownFix reports whether consumer.Check would meet this failure of a look-up again, and name its fix.
+func hasKnownFix(err error) bool {
+	return errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, locate.ErrBucket) && len(storedUnderName(err)) == 0
+}
+
+// groupCommits does not join the group.
+func (s *source) groupCommits(ctx context.Context, group string) (kadm.OffsetResponses, error) {
+	client, err := kgo.NewClient(s.connection...)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	commits, err := kadm.NewClient(client).FetchOffsets(ctx, group)
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, fmt.Errorf("reading the commits of group %s: %w", group, err)
+	}
+	return commits, nil
+}
