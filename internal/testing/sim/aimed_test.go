@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -38,6 +39,25 @@ func (p *partition) writeLongTransaction() {
 		}
 	}
 	p.appendLast() // with no later record, the leader proves nothing and the indexes are not used
+}
+
+// writeDisguisedAbort tiers an aborted transaction and then a committed one, and makes the
+// abort marker look like data. The commit marker then seems to end them both.
+func (p *partition) writeDisguisedAbort() {
+	const producer = 1
+	abort := &batch{producer: producer, transactional: true, marker: aborted}
+	p.endTransactions()
+	p.appendData(producer, true)
+	p.append(abort)
+	p.appendData(producer, true)
+	p.append(&batch{producer: producer, transactional: true, marker: committed})
+	for p.uploadNext(false) {
+	}
+	for _, s := range p.segments {
+		if i := slices.Index(s.batches, abort); i >= 0 {
+			p.addFlip(s.Keys[0], flip{at: s.position(i) + atAttributes + 1, mask: controlBit})
+		}
+	}
 }
 
 // outlastLease changes the log under records that have been read ahead, and polls only

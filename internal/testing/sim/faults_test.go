@@ -203,7 +203,7 @@ func (p *partition) aimAtBatch(s *segment, f *flip) bool {
 	f.mask = 1 << p.IntN(pick(p.dice, 3, 6, 8))
 	switch shorter, _ := b.shorteningFlip(); {
 	case b.marker != undecided && p.oneIn(2):
-		at, f.mask = atAttributes+1, 1<<5 // the marker looks like data
+		at, f.mask = atAttributes+1, controlBit // the marker looks like data
 	case shorter != 0 && p.oneIn(2):
 		at, f.mask = atLastDelta+3, shorter
 	}

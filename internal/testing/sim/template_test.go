@@ -112,6 +112,9 @@ const (
 	headerSize      = 61
 )
 
+// controlBit is set in the low byte of a marker's attributes.
+const controlBit = 1 << 5
+
 // encode returns b's bytes, apart from the leader epoch that the broker stamps.
 func (b *batch) encode() []byte {
 	if b.marker != undecided {

@@ -183,6 +183,8 @@ func (w *world) writePast() {
 		}
 		if p.tier(); w.LongTxn {
 			p.writeLongTransaction()
+		} else if w.Flips && w.Committed && w.storesBatchesAsIs() && !w.trustsListing() && w.oneIn(16) {
+			p.writeDisguisedAbort()
 		}
 		if w.AbortUndecided {
 			p.live().abortOpen()
