@@ -14,11 +14,13 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/ktier/ktier/internal/testing/embedded"
 	"github.com/ktier/ktier/internal/testing/exported"
+	"github.com/ktier/ktier/internal/testing/polltest"
 	"github.com/ktier/ktier/internal/testing/storeservers"
 )
 
@@ -247,6 +249,29 @@ func TestExportRefusesAWrongDestination(t *testing.T) {
 	foreign := writeFile(t, "")
 	cmd.with("--to", filepath.Dir(foreign)).run(t).want(1, "it holds file and no export")
 	cmd.with("--to", foreign).run(t).want(1, "not a directory")
+}
+
+func TestAnInterruptedExportLeavesOnlyWholeFiles(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, embedded.Options{}, 1, 1)
+	cmd, dir := w.export()
+	plan := writeFile(t, `{"version":1,"shards":[{"ranges":[{"topic":"events","partition":0,"from":0,"until":130}]}]}`)
+	cmd = cmd.with("--plan", plan)
+	p := cmd.start(t) // which waits for the last ten records
+	polltest.Eventually(t, "there is a file", func() bool { return exported.Names(dir) != nil })
+	if p.signal(syscall.SIGTERM).wait().want(1, "interrupted"); complete(dir) {
+		t.Error("there is a _SUCCESS")
+	}
+	wantNoDrafts(t, dir)
+	w.write(w.topic.Partition(0), 0, 20)
+	cmd.run(t).want(0)
+	wantOffsets(t, exported.Read(t, dir).Of(0), 0, 130)
+
+	// The plan has no topic ID, but the first run has stored one. Every release must store this digest.
+	manifest, err := os.ReadFile(filepath.Join(dir, "_ktier", "_export.json"))
+	if text := string(manifest); err != nil || !strings.Contains(text, w.topic.ID().String()) || !strings.Contains(text, "1 shards, digest b1601b243fc1cd32") {
+		t.Errorf("%v: %s", err, manifest)
+	}
 }
 
 func TestExportToAFullDisk(t *testing.T) {

@@ -143,7 +143,7 @@ func (c *copyFlags) readCopyPlan(source *copySource) ([]consumer.Shard, error) {
 	return plan.Shards, nil
 }
 
-// fingerprint tells plans apart by what they read. The progress stores it, so it must not change.
+// fingerprint tells plans apart by what they read. Copies and exports store it, so it must not change.
 func fingerprint(shards []consumer.Shard) string {
 	sum := sha256.New()
 	for i, shard := range shards {

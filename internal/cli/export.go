@@ -172,7 +172,7 @@ func (e *exportFlags) options(r *run) (export.Options, error) {
 				return options, err
 			}
 		}
-		settings["plan"] = export.PlanDigest(plan)
+		settings["plan"] = fmt.Sprintf("%d shards, digest %s", len(plan.Shards), fingerprint(plan.Shards))
 		options.Plan = func(ctx context.Context) (consumer.Plan, error) { return plan, r.pinTopics(ctx, plan) }
 	}
 	settings["isolation"] = e.isolation

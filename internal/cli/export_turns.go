@@ -9,7 +9,7 @@ import (
 
 // A turnTaker is a destination that wants only a few partitions at a time.
 type turnTaker interface {
-	Turns(stopped func(export.Partition) bool) []export.Partition
+	Turns(stateOf func(export.Partition) export.State) []export.Partition
 }
 
 // startTurns pauses the partitions whose turn it is not. The function that it returns does so again.
@@ -18,15 +18,18 @@ func (p *poller) startTurns(dest turnTaker, ranges []consumer.Range) (update fun
 	for _, r := range ranges {
 		reading = append(reading, export.Partition{Topic: r.Topic, Index: r.Partition})
 	}
-	stopped := func(partition export.Partition) bool {
+	stateOf := func(partition export.Partition) export.State {
 		key := partitionKey{partition.Topic, partition.Index}
-		// The destination keeps what a stopped partition has given it, which must not be records
-		// that an unclean election has removed. Only that failure is held with an epoch.
-		held, isHeld := p.triage.held[key]
-		return p.triage.stopped[key] && (!isHeld || held.Epoch < 0)
+		switch held, isHeld := p.triage.held[key]; {
+		case !p.triage.stopped[key]:
+			return export.Going
+		case isHeld && held.Epoch >= 0: // a loss to retention is held with no epoch
+			return export.Truncated
+		}
+		return export.Stopped
 	}
 	update = func() {
-		turns := dest.Turns(stopped)
+		turns := dest.Turns(stateOf)
 		if ended := without(reading, turns); len(ended) > 0 {
 			p.client.PauseFetchPartitions(ended)
 			for topic, partitions := range ended {

@@ -61,6 +61,8 @@ func fetchOf(records ...*kgo.Record) kgo.Fetches {
 	return kgo.Fetches{{Topics: []kgo.FetchTopic{{Topic: topicName, Partitions: []kgo.FetchPartition{{Partition: records[0].Partition, Records: records}}}}}}
 }
 
+func going(Partition) State { return Going }
+
 // read gives a pass its records a few at a time, and keeps to its turns.
 func (tp topic) read(ctx context.Context, pass *Pass) error {
 	rest := slices.Clone(pass.Ranges())
@@ -70,7 +72,7 @@ func (tp topic) read(ctx context.Context, pass *Pass) error {
 		}
 	}
 	for {
-		turns := pass.Turns(func(Partition) bool { return false })
+		turns := pass.Turns(going)
 		if len(turns) == 0 {
 			return pass.Advance(ctx, rest, true)
 		}
@@ -226,13 +228,13 @@ func TestPartitionsTakeTurns(t *testing.T) {
 		_, err = e.Run(t.Context(), func(ctx context.Context, pass *Pass) error {
 			first, last, value := Partition{topicName, 0}, Partition{topicName, maxTurns}, make([]byte, 1<<20)
 			for offset := range int64(minTurn >> 20) {
-				if turns := pass.Turns(func(Partition) bool { return false }); len(turns) != maxTurns || turns[0] != first {
+				if turns := pass.Turns(going); len(turns) != maxTurns || turns[0] != first {
 					t.Fatalf("at offset %d, the turns are %v", offset, turns)
 				}
 				must(t, pass.Write(ctx, fetchOf(&kgo.Record{Topic: topicName, Offset: offset, Value: value})))
 				synctest.Wait()
 			}
-			if turns := pass.Turns(func(Partition) bool { return false }); slices.Contains(turns, first) || !slices.Contains(turns, last) {
+			if turns := pass.Turns(going); slices.Contains(turns, first) || !slices.Contains(turns, last) {
 				t.Errorf("the turns are %v", turns)
 			}
 			return enough
@@ -241,6 +243,47 @@ func TestPartitionsTakeTurns(t *testing.T) {
 			t.Fatal(err)
 		}
 	})
+}
+
+// A second run of a shard takes the first's drafts for leftovers, and then dies.
+func TestARunSurvivesTheLossOfItsDraft(t *testing.T) {
+	dir, tp, passes := t.TempDir(), topic{sequence(100)}, 0
+	options := inFolder(dir, datafile.Parquet, []consumer.Range{between(0, 0, 100)})
+	options.Warn = func(string) {}
+	e, err := Open(t.Context(), options)
+	must(t, err)
+	_, err = e.Run(t.Context(), func(ctx context.Context, pass *Pass) error {
+		if passes++; passes == 1 {
+			for offset := range int64(7) { // one block
+				must(t, pass.Write(ctx, fetchOf(record(0, offset))))
+			}
+			pass.workers.Wait()
+			_, err := Open(ctx, options)
+			must(t, err)
+		}
+		return tp.read(ctx, pass)
+	})
+	if rows := exported.Read(t, dir); err != nil || passes != 2 || len(rows) != 100 {
+		t.Errorf("%d passes wrote %d rows: %v", passes, len(rows), err)
+	}
+}
+
+func TestAPartitionThatFailsKeepsItsRecordsUnlessTheyWereTruncated(t *testing.T) {
+	dir := t.TempDir()
+	e, err := Open(t.Context(), inFolder(dir, datafile.Parquet, []consumer.Range{between(0, 0, 9), between(1, 0, 9)}))
+	must(t, err)
+	failure := errors.New("failure")
+	_, err = e.Run(t.Context(), func(ctx context.Context, pass *Pass) error {
+		pass.Turns(going)
+		must(t, errors.Join(pass.Write(ctx, fetchOf(record(0, 0))), pass.Write(ctx, fetchOf(record(1, 0)))))
+		if turns := pass.Turns(func(p Partition) State { return []State{Stopped, Truncated}[p.Index] }); len(turns) > 0 {
+			t.Errorf("the turns are %v", turns)
+		}
+		return errors.Join(failure, pass.Advance(ctx, pass.Ranges(), true))
+	})
+	if rows := exported.Read(t, dir); !errors.Is(err, failure) || len(rows) != 1 || rows[0].Partition != 0 {
+		t.Errorf("got %v: %v", rows, err)
+	}
 }
 
 func TestWhatWouldRepeatARecordIsRefused(t *testing.T) {
@@ -301,9 +344,5 @@ func TestAnExportOfVersion1IsFinished(t *testing.T) {
 	}
 	if !slices.Equal(got, sequence(30)) || result.Files != 2 {
 		t.Errorf("%+v: got offsets %v", result, got)
-	}
-	plan, _ := planOf([]consumer.Range{between(0, 0, 30)}, nil)(t.Context())
-	if digest := PlanDigest(plan); digest != "2 shards, digest 05ea2aa9c126c84b" {
-		t.Errorf("a plan's digest has become %q", digest)
 	}
 }

@@ -3,7 +3,6 @@ package export
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,21 +26,6 @@ type manifest struct {
 
 	// Plan has the offsets that the bounds stood for in the first run.
 	Plan consumer.Plan `json:"plan"`
-}
-
-// PlanDigest identifies a plan among Options.Settings, by its ranges alone.
-func PlanDigest(plan consumer.Plan) string {
-	sum := sha256.New()
-	for i, shard := range plan.Shards {
-		for _, r := range shard.Ranges {
-			until := int64(-1)
-			if r.Until != nil {
-				until = *r.Until
-			}
-			fmt.Fprintln(sum, i, r.Topic, r.TopicID, r.Partition, r.From, until, r.Stamped.From.UnixMilli(), r.Stamped.Until.UnixMilli())
-		}
-	}
-	return fmt.Sprintf("%d shards, digest %.8x", len(plan.Shards), sum.Sum(nil))
 }
 
 // loadManifest reads the manifest, or creates it if this is the first run. Of several first

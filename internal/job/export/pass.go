@@ -42,6 +42,20 @@ type Partition struct {
 	Index int32
 }
 
+// A State says whether a partition can be read further.
+type State int
+
+const (
+	// Going is a partition that has not failed.
+	Going State = iota
+
+	// Stopped is one that will get no further. The records that it has given are published.
+	Stopped
+
+	// Truncated is one that has stopped because some of those are no longer in the log.
+	Truncated
+)
+
 // A Pass writes one gap in each of some partitions. One goroutine calls its methods. Blocks are
 // compressed, and files published, on others.
 type Pass struct {
@@ -80,30 +94,30 @@ func (p *Pass) Ranges() []consumer.Range { return p.ranges }
 
 // Turns returns the partitions to read now. The pass holds a block for each partition that it is
 // given records of, so the caller pauses the others. It asks again after each Write and Advance.
-//
-// stopped reports whether a partition will get no further. What it has been given is then published.
-func (p *Pass) Turns(stopped func(Partition) bool) []Partition {
-	p.reading = slices.DeleteFunc(p.reading, func(w *writer) bool {
-		switch {
-		case w.ended:
-		case stopped(w.partition):
+func (p *Pass) Turns(stateOf func(Partition) State) []Partition {
+	over := func(w *writer) bool {
+		switch stateOf(w.partition) {
+		case Stopped:
 			w.stop()
-		case len(p.waiting) > 0 && w.turnBytes >= minTurn && w.cut.Load():
+		case Truncated:
+			w.ended, w.block = true, nil
+		}
+		return w.ended
+	}
+	p.reading = slices.DeleteFunc(p.reading, func(w *writer) bool {
+		if !over(w) && len(p.waiting) > 0 && w.turnBytes >= minTurn && w.cut.Load() {
 			w.submit()
 			p.waiting = append(p.waiting, w)
-		default:
-			return false
+			return true
 		}
-		return true
+		return w.ended
 	})
 	for len(p.reading) < maxTurns && len(p.waiting) > 0 {
 		w := p.waiting[0]
-		if p.waiting = p.waiting[1:]; !w.ended && !stopped(w.partition) {
+		if p.waiting = p.waiting[1:]; !over(w) {
 			w.turnBytes = 0
 			w.cut.Store(false)
 			p.reading = append(p.reading, w)
-		} else {
-			w.stop()
 		}
 	}
 	var turns []Partition

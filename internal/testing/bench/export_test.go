@@ -11,6 +11,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/parquet-go/parquet-go"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -23,7 +24,8 @@ import (
 var exportDirFlag = flag.String("export-dir", "", "where exports are written, by default the temporary folder")
 
 // BenchmarkExport writes Parquet to a folder, with ktier and with plain franz-go through the
-// broker. Both use the same writer. It prints its own table; run it with -benchtime 1x.
+// broker. Both use the same writer. The last row is the broker path with the writer that a
+// program would take from a library. It prints its own table; run it with -benchtime 1x.
 func BenchmarkExport(b *testing.B) {
 	r := newRig(b)
 	defer r.report.print()
@@ -45,13 +47,14 @@ func BenchmarkExport(b *testing.B) {
 				command.args[1], command.args[slices.Index(command.args, "none")], command.output = "export", format, dir
 				return command
 			}
-			plain := func(fetchBytes int32) reader {
-				program := r.role(b, w, role{Name: "export", Storage: dir, FetchBytes: fetchBytes})
+			plain := func(name string, fetchBytes int32) reader {
+				program := r.role(b, w, role{Name: name, Storage: dir, FetchBytes: fetchBytes})
 				program.output = dir
 				return program
 			}
 			r.compare(b, w, named{ktier, consume}, named{"ktier export", exporting("parquet")}, named{"ktier export, jsonl", exporting("jsonl")},
-				named{broker1, plain(1 << 20)}, named{broker8, plain(8 << 20)})
+				named{broker1, plain("export", 1<<20)}, named{broker8, plain("export", 8<<20)},
+				named{"broker, with parquet-go's writer", plain("parquet-go", 8<<20)})
 		})
 	}
 }
@@ -93,4 +96,42 @@ func exportWithFranzGo(r role) error {
 		return pass.Advance(ctx, nil, true)
 	})
 	return err
+}
+
+// exportWithParquetGo is what a user would write: one loop, and one file for all partitions.
+func exportWithParquetGo(r role) error {
+	type header struct {
+		Key   string `parquet:"key"`
+		Value []byte `parquet:"value,optional"`
+	}
+	type row struct {
+		Topic         string   `parquet:"topic,dict"`
+		Partition     int32    `parquet:"partition"`
+		Offset        int64    `parquet:"offset"`
+		Timestamp     int64    `parquet:"timestamp,timestamp(millisecond)"`
+		TimestampType int32    `parquet:"timestampType"`
+		Key           []byte   `parquet:"key,optional"`
+		Value         []byte   `parquet:"value,optional"`
+		Headers       []header `parquet:"headers,list"`
+	}
+	cl, err := kgo.NewClient(kgo.SeedBrokers(r.Brokers), kgo.ConsumeTopics(r.Topic), kgo.FetchMaxPartitionBytes(r.FetchBytes))
+	if err != nil {
+		return err
+	}
+	file, err := os.Create(r.Storage)
+	if err != nil {
+		return err
+	}
+	writer := parquet.NewGenericWriter[row](file, parquet.Compression(&parquet.Snappy), parquet.MaxRowsPerRowGroup(100_000))
+	var rows []row
+	for left := r.Records; left > 0; left, rows = left-int64(len(rows)), rows[:0] {
+		fetches := cl.PollFetches(context.Background())
+		for k := range fetches.RecordsAll() { // the workloads have no headers
+			rows = append(rows, row{k.Topic, k.Partition, k.Offset, k.Timestamp.UnixMilli(), int32(k.Attrs.TimestampType()), k.Key, k.Value, nil})
+		}
+		if _, err := writer.Write(rows); err != nil || fetches.Err() != nil {
+			return cmp.Or(err, fetches.Err())
+		}
+	}
+	return cmp.Or(writer.Close(), file.Sync())
 }

@@ -49,7 +49,7 @@ func draftPrefix(owner string) string { return ".draft-" + owner + "." }
 // Draft implements [Target].
 func (f Folder) Draft(owner string) (Draft, error) {
 	folder := filepath.Join(f.Path, f.Drafts)
-	if err := os.MkdirAll(folder, 0o777); err != nil {
+	if err := makeFolder(folder); err != nil {
 		return nil, err
 	}
 	// os.CreateTemp would make a file that only this user can read.
@@ -117,6 +117,21 @@ func (d folderDraft) Publish(_ context.Context, name string) error {
 func (d folderDraft) Close() {
 	_ = d.File.Close()
 	_ = os.Remove(d.Name())
+}
+
+// makeFolder is os.MkdirAll, made to survive a loss of power.
+func makeFolder(path string) error {
+	parent := filepath.Dir(path)
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) || parent == path {
+		return err
+	}
+	if err := makeFolder(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncFolder(parent)
 }
 
 func syncFolder(path string) error {
