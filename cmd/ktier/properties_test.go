@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -130,4 +131,19 @@ func loginsFromProperties(t *testing.T, broker *realkafka.Broker) {
 		with(mutual, settings, "ssl.keystore.location="+keytoolFile(t, name)).run(t).want(0, fromStorage)
 	}
 	with(mutual).run(t).want(1, "connecting to")
+}
+
+func TestEverySubcommandTakesTheFiles(t *testing.T) {
+	t.Parallel()
+	w, target := newWorld(t, embedded.Options{}, 1, 1), newWorld(t, embedded.Options{}, 1, 0)
+	files := ktier("topics", "--broker-config", serverProperties(t, w.Cluster), "--command-config", properties(t, "bootstrap.servers="+w.Addrs()[0]))
+	files.run(t).want(0).prints("events")
+	files.as("serve").with("--listen", "127.0.0.1:0").start(t).says("listening on").signal(os.Interrupt).wait().want(0)
+	topic := files.with("--topic", "events")
+	topic.as("plan").with("--shards", "1").run(t).want(0)
+	topic.as("check").run(t).want(0)
+	topic.as("verify").run(t).want(0)
+	topic.as("export").with("--to", t.TempDir()).run(t).want(0, "wrote 120 records")
+	topic.as("export").with("--to", w.StorageURL()).run(t).want(2, "the brokers' tier")
+	topic.as("copy").with("--to-command-config", properties(t, "bootstrap.servers="+target.Addrs()[0]), "--to-topic", "replay").run(t).want(0, "read 120 records")
 }

@@ -92,7 +92,7 @@ func (r *run) checkedRanges(ctx context.Context, ranges []consumer.Range) ([]kgo
 func (r *run) topicsFrom(ctx context.Context, commits kadm.OffsetResponses) ([]kgo.Opt, error) {
 	partitions, err := r.src.lookUpTopics(ctx, &r.span)
 	if hasKnownFix(err) {
-		return append(r.span.options(), kgo.ConsumeTopics(r.topics...)), nil
+		return append(r.options(), kgo.ConsumeTopics(r.topics...)), nil
 	}
 	starts := partitions.startingAt(r.from)
 	commits.Each(func(commit kadm.OffsetResponse) {
@@ -100,7 +100,7 @@ func (r *run) topicsFrom(ctx context.Context, commits kadm.OffsetResponses) ([]k
 			starts[commit.Topic][commit.Partition] = kgo.NewOffset().At(commit.At)
 		}
 	})
-	return append(r.span.options(), kgo.ConsumePartitions(starts)), err
+	return append(r.options(), kgo.ConsumePartitions(starts)), err
 }
 
 // hasKnownFix reports whether consumer.Check would meet this failure of a look-up again, and name its fix.
