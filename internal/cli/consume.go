@@ -62,7 +62,7 @@ exit status is 0 only if everything asked for was printed.`,
 			return failed(c.run(cmd, out))
 		},
 	}
-	c.readFlags.register(cmd)
+	c.register(cmd)
 	f := cmd.Flags()
 	f.Lookup("topic").Usage = "the topic, or several between commas; may repeat"
 	f.IntVarP(&c.limit, "max-messages", "n", 0, "stop after printing this many records")

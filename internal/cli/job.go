@@ -60,7 +60,7 @@ func (c *consumeFlags) chooseJob(ctx context.Context, r *run, out *output) (j jo
 	}
 	j.bounded = c.noBroker || c.until.kind != unset || !c.window().IsZero()
 	// A checkpoint needs every partition's bounds, and -n can end a run at its first poll.
-	j.opts, j.boundsUnchecked = c.span.options(), c.needsBoundsCheck() || c.limit > 0 && c.checkpoint != ""
+	j.opts, j.boundsUnchecked = c.options(), c.needsBoundsCheck() || c.limit > 0 && c.checkpoint != ""
 	if c.from.kind == atOffset {
 		// Past the end of the log, this goes to the end. The default is the start.
 		j.opts = append(j.opts, kgo.ConsumeResetOffset(c.from.offset()))
