@@ -35,8 +35,8 @@ func TestCopyIsKilledAndFencedOnOldRealKafka(t *testing.T) {
 	}
 	broker := realkafka.Start(t, realkafka.Options{Version: realkafka.V39})
 	cmd, check := soakCopy(t, broker)
-	slow := cmd.with("--storage-rate", "300KiB/s", "--memory", "1MiB")
-	running := slow.start(t).says("created copy")
+	slow := cmd.with("--storage-rate", "200KiB/s", "--memory", "1MiB")
+	running := slow.start(t).says("%")
 	for i := range 20 {
 		time.Sleep(rand.N(2 * time.Second))
 		if i%2 == 0 {

@@ -26,6 +26,9 @@ const (
 	brokerTimeout = 5 * time.Second
 
 	retryPause = 100 * time.Millisecond
+
+	// defaultReplicas asks for the cluster's default replication factor.
+	defaultReplicas = -1
 )
 
 // A cluster is the target's cluster, for all but producing.
@@ -171,15 +174,27 @@ func TopicConfigs(ctx context.Context, admin *kadm.Client, topic string) (map[st
 	return configs, cmp.Or(err, described.Err)
 }
 
-// create creates a topic with the broker's default replication factor, unless someone else
-// has just done so, and waits until it can be described.
-func (c *cluster) create(ctx context.Context, name string, partitions int32, configs map[string]string) (t topic, created bool, err error) {
+// defaults returns what a new topic would be like, by a dry run. If that fails it is empty,
+// and the real request will tell why.
+func (c *cluster) defaults(ctx context.Context, name string) topic {
+	ctx, cancel := context.WithTimeout(ctx, 2*brokerTimeout)
+	defer cancel()
+	tried, _ := c.admin.ValidateCreateTopics(ctx, 1, defaultReplicas, nil, name)
+	t := topic{replicas: int(tried[name].ReplicationFactor), configs: make(map[string]string)}
+	for key, config := range tried[name].Configs {
+		t.configs[key] = config.MaybeValue()
+	}
+	return t
+}
+
+// create creates a topic, unless someone else has just done so, and waits until it can be described.
+func (c *cluster) create(ctx context.Context, name string, partitions int32, replicas int, configs map[string]string) (t topic, created bool, err error) {
 	values := make(map[string]*string)
 	for key, value := range configs {
 		values[key] = &value
 	}
 	err = c.retry(ctx, "creating "+name, func(ctx context.Context) error {
-		resp, err := c.admin.CreateTopic(ctx, partitions, -1, values, name)
+		resp, err := c.admin.CreateTopic(ctx, partitions, int16(replicas), values, name)
 		if created = err == nil; created || errors.Is(err, kerr.TopicAlreadyExists) {
 			return nil
 		} else if resp.ErrMessage != "" {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -38,8 +39,7 @@ func newProgressLog(c *cluster, target string) *progressLog {
 func (l *progressLog) open(ctx context.Context) error {
 	t, exists, err := l.cluster.describe(ctx, ProgressTopic)
 	if err == nil && !exists {
-		// Only closed segments are compacted. Some services allow none smaller than this.
-		t, _, err = l.cluster.create(ctx, ProgressTopic, 1, map[string]string{"cleanup.policy": "compact", "segment.bytes": "52428800"})
+		t, err = l.create(ctx)
 	}
 	if err != nil {
 		return err
@@ -50,6 +50,23 @@ func (l *progressLog) open(ctx context.Context) error {
 	l.topic = t
 	l.cluster.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{ProgressTopic: {0: kgo.NewOffset().AtStart()}})
 	return nil
+}
+
+// create gives the topic three replicas, as Kafka's own topics have, or the cluster's default
+// if that is more. The default alone is often one, even where the targets have three.
+func (l *progressLog) create(ctx context.Context) (topic, error) {
+	var cluster kadm.Metadata
+	err := l.cluster.retry(ctx, "listing the brokers", func(ctx context.Context) (err error) {
+		cluster, err = l.cluster.admin.BrokerMetadata(ctx)
+		return err
+	})
+	if err != nil {
+		return topic{}, err
+	}
+	replicas := max(min(3, len(cluster.Brokers)), l.cluster.defaults(ctx, ProgressTopic).replicas)
+	// Only closed segments are compacted. Some services allow none smaller than this.
+	t, _, err := l.cluster.create(ctx, ProgressTopic, 1, replicas, map[string]string{"cleanup.policy": "compact", "segment.bytes": "52428800"})
+	return t, err
 }
 
 // catchUp reads all that has been written so far.

@@ -114,9 +114,9 @@ type rig struct {
 	log   polltest.Buffer
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T, opts ...kfake.Opt) *rig {
 	t.Parallel()
-	kafka, err := kfake.NewCluster(kfake.NumBrokers(1))
+	kafka, err := kfake.NewCluster(append([]kfake.Opt{kfake.NumBrokers(1)}, opts...)...)
 	must(t, err)
 	t.Cleanup(kafka.Close)
 	r := &rig{t: t, kafka: kafka, opts: []kgo.Opt{kgo.SeedBrokers(kafka.ListenAddrs()...), kgo.MetadataMinAge(10 * time.Millisecond)}}

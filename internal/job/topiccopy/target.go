@@ -60,17 +60,8 @@ func (c *cluster) describeTarget(ctx context.Context, name string) (target, bool
 
 // createTarget creates a topic that takes every record as it is, and deletes none by retention.
 func (c *cluster) createTarget(ctx context.Context, name string, source SourceTopic) (target, error) {
-	// A dry run tells the cluster's defaults, and so which settings its release knows. If it
-	// fails, the real request will tell why.
-	defaults := topic{configs: make(map[string]string)}
-	dryRun, cancel := context.WithTimeout(ctx, 2*brokerTimeout)
-	defer cancel()
-	tried, _ := c.admin.ValidateCreateTopics(dryRun, source.Partitions, -1, nil, name)
-	for key, config := range tried[name].Configs {
-		defaults.configs[key] = config.MaybeValue()
-	}
-	configs := targetConfigs(topic{configs: source.Configs}, defaults)
-	t, created, err := c.create(ctx, name, source.Partitions, configs)
+	configs := targetConfigs(topic{configs: source.Configs}, c.defaults(ctx, name))
+	t, created, err := c.create(ctx, name, source.Partitions, defaultReplicas, configs)
 	if created && err == nil {
 		var settings []string
 		for _, key := range slices.Sorted(maps.Keys(configs)) {
@@ -81,6 +72,8 @@ func (c *cluster) createTarget(ctx context.Context, name string, source SourceTo
 	return newTarget(t), err
 }
 
+// targetConfigs returns a new target's settings. The cluster's defaults also show which
+// settings its release knows.
 func targetConfigs(source, defaults topic) map[string]string {
 	configs := map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1", "message.timestamp.type": "CreateTime"}
 	for _, key := range inheritedKeys {

@@ -6,7 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/internal/testing/polltest"
 	"github.com/ktier/ktier/remotereader"
@@ -86,5 +88,22 @@ func TestANewTargetsSettings(t *testing.T) {
 		if got := targetConfigs(settings(c.source), settings(c.defaults)); !maps.Equal(got, settings(always+c.want).configs) {
 			t.Errorf("for the source %q and the defaults %q, got %v", c.source, c.defaults, got)
 		}
+	}
+}
+
+func TestTheProgressHasThreeReplicasWhateverTheDefault(t *testing.T) {
+	r := newRig(t, kfake.NumBrokers(4))
+	r.kafka.ControlKey(kmsg.CreateTopics.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		r.kafka.KeepControl()
+		if topic := &req.(*kmsg.CreateTopicsRequest).Topics[0]; topic.ReplicationFactor == defaultReplicas {
+			topic.ReplicationFactor = 1
+		}
+		return nil, nil, false
+	})
+	must(t, r.copy(newSource(1, 1)))
+	topics, err := r.admin.ListTopics(t.Context())
+	must(t, err)
+	if target, progress := topics["target"].Partitions.NumReplicas(), topics[ProgressTopic].Partitions.NumReplicas(); target != 1 || progress != 3 {
+		t.Errorf("the target has %d replicas, and the progress %d", target, progress)
 	}
 }
