@@ -1,11 +1,15 @@
 package main
 
 import (
+	"crypto/tls"
+	"net"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/ktier/ktier/internal/testing/batchtest"
 	"github.com/ktier/ktier/internal/testing/embedded"
@@ -57,6 +61,25 @@ func TestCopyUsage(t *testing.T) {
 	cmd.with("--to-topic", "a:b").run(t).want(2, "letters, digits")
 }
 
+func TestCopyKeepsTheTwoLoginsApart(t *testing.T) {
+	t.Parallel()
+	config, certPEM, _ := selfSigned(t, net.IPv4(127, 0, 0, 1))
+	config.ClientAuth = tls.NoClientCert
+	w := newWorld(t, embedded.Options{
+		ServerTLS: config, ClientTLS: config, SASL: scram.Auth{User: "reader", Pass: "secret"}.AsSha512Mechanism(),
+		Kafka: []kfake.Opt{kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-512", "reader", "secret"), kfake.Superuser("PLAIN", "writer", "other")},
+	}, 1, 1)
+	ca := writeFile(t, string(certPEM))
+	cmd := w.source.as("copy").with("--topic", "events", "--to-topic", "copy", "--tls-ca", ca, "--sasl", "scram-sha-512", "--sasl-user", "reader").
+		withEnv("KTIER_SASL_PASSWORD=secret")
+	cmd.with("--to-brokers", w.Addrs()[0]).run(t).want(1, "no broker of the target cluster answers")
+	cmd.with("--to-command-config", writeFile(t, strings.Join([]string{
+		"bootstrap.servers=" + w.Addrs()[0], "security.protocol=SASL_SSL", "ssl.truststore.type=PEM", "ssl.truststore.location=" + ca, "sasl.mechanism=PLAIN",
+		`sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="writer" password="other";`,
+	}, "\n"))).run(t).want(0)
+	wantOffsets(t, w.copied(0), 0, 120)
+}
+
 // abortedWorld has an aborted transaction at the offsets 120 to 129, and its marker at 130.
 func abortedWorld(t *testing.T) *world {
 	w := newWorld(t, embedded.Options{}, 1, 1)
@@ -76,6 +99,10 @@ func TestCopyLeavesAbortedRecordsOutUnlessAsked(t *testing.T) {
 	second := shard.with("1").start(t).says("waiting for shard 0")
 	shard.with("0").run(t).want(0)
 	second.wait().want(0)
+	wantOffsets(t, w.copied(0), 0, 120, 131, 141)
+
+	must(t, w.DeleteTopic("copy"))
+	w.copying().with("--command-config", writeFile(t, "isolation.level=read_uncommitted")).run(t).want(0)
 	wantOffsets(t, w.copied(0), 0, 120, 131, 141)
 
 	must(t, w.DeleteTopic("copy"))

@@ -57,7 +57,7 @@ The target topic is created if it does not exist.`,
 			return failed(c.run(cmd))
 		},
 	}
-	c.readFlags.register(cmd)
+	c.register(cmd)
 	c.to.register(cmd, "to-")
 	f := cmd.Flags()
 	f.Lookup("to-brokers").Usage = "seed brokers of the target cluster, which takes only the --to-* settings"
@@ -84,7 +84,7 @@ func (c *copyFlags) validate(cmd *cobra.Command) error {
 		c.level = c.isolation
 	}
 	if len(c.to.brokers) == 0 {
-		return errors.New("give --to-brokers, the cluster to copy to, even if it is the source's")
+		return errors.New("give --to-brokers or --to-command-config for the cluster to copy to, even if it is the source's")
 	}
 	return nil
 }

@@ -20,8 +20,8 @@ const (
 	bufferBytes   = 16 << 20
 	bufferRecords = 50_000
 
-	// maxBatchBytes leaves room in a request for its header.
-	maxBatchBytes = maxRequestBytes - 64<<10
+	// maxBatchBytes fits the largest request that franz-go, and by default a broker, allows.
+	maxBatchBytes = 100<<20 - 64<<10
 
 	// A transaction may last for the stall timeout and this margin, up to the brokers' default limit.
 	transactionMargin     = 30 * time.Second

@@ -17,9 +17,6 @@ import (
 )
 
 const (
-	// maxRequestBytes is the most that franz-go, and by default a broker, allows in a request.
-	maxRequestBytes = 100 << 20
-
 	// retentionMargin is how long a copied record must at least have left to live, unless
 	// that is more than half of the retention.
 	retentionMargin = time.Hour

@@ -120,12 +120,16 @@ func (w *Writer) Advance(ctx context.Context, rest []consumer.Range, last bool) 
 
 // finish notes that ranges have been read to their ends. With no broker, that can be
 // before their Until.
+//
+// It always commits. Kafka writes a transaction's markers after it has answered the commit,
+// but before it starts the next, so readers can see every record once this one has ended.
 func (w *Writer) finish(ctx context.Context, ranges []consumer.Range) error {
 	for _, r := range ranges {
 		if part := w.progress.find(r.Partition); part.unfinished() {
-			part.Until, w.changed = part.From, true
+			part.Until = part.From
 		}
 	}
+	w.changed = true
 	return w.commit(ctx)
 }
 
