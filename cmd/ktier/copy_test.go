@@ -58,6 +58,7 @@ func TestCopyUsage(t *testing.T) {
 	t.Parallel()
 	cmd := ktier("copy", "--no-broker", "--storage", "file://"+t.TempDir(), "--topic", "events")
 	cmd.run(t).want(2, "give --to-brokers")
+	cmd.with("--topic", "other").run(t).want(2, "reads one topic")
 	cmd.with("--to-topic", "a:b").run(t).want(2, "letters, digits")
 }
 

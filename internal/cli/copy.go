@@ -83,6 +83,7 @@ func (c *copyFlags) validate(cmd *cobra.Command) error {
 	if c.level = "read_committed"; given(cmd, "isolation") {
 		c.level = c.isolation
 	}
+	c.isolation, c.isolationGiven = c.level, false // a plan's level will be replaced, so it cannot conflict
 	if len(c.to.brokers) == 0 {
 		return errors.New("give --to-brokers or --to-command-config for the cluster to copy to, even if it is the source's")
 	}
@@ -118,7 +119,6 @@ func (c *copyFlags) run(cmd *cobra.Command) error {
 
 // readCopyPlan returns all the shards of --plan, and tells the source its own and its topic.
 func (c *copyFlags) readCopyPlan(source *copySource) ([]consumer.Shard, error) {
-	c.isolationGiven = false // the plan's level is replaced, so it cannot conflict
 	shard, err := c.readShard()
 	if err != nil {
 		return nil, err

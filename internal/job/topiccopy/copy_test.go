@@ -133,7 +133,7 @@ func TestJobsDoNotShareAPartition(t *testing.T) {
 	r, source := newRig(t), newSource(1, 10)
 	some := r.job(source)
 	some.Partitions = "0"
-	must(t, r.copy(source.with(func(*Writer, *kgo.Record) error {
+	must(t, r.copy(source.stopping(-1, func(*Writer) error {
 		wantError(t, r.run(some), "belongs to another copy, ktier-copy:target:job")
 		return nil
 	})))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -124,7 +125,8 @@ func (p *producer) inTransaction() bool { return !p.began.IsZero() }
 // nothing for the stall timeout.
 func (p *producer) watch(ctx context.Context) (stop func()) {
 	done := make(chan struct{})
-	go func() {
+	var wg sync.WaitGroup
+	wg.Go(func() {
 		tick := time.NewTicker(retryPause)
 		defer tick.Stop()
 		answers, answeredAt, warned := p.answers.Load(), time.Now(), false
@@ -147,8 +149,8 @@ func (p *producer) watch(ctx context.Context) (stop func()) {
 				p.cluster.logf("warning: the target cluster has acknowledged nothing for %v", silenceWarning)
 			}
 		}
-	}()
-	return func() { close(done) }
+	})
+	return func() { close(done); wg.Wait() }
 }
 
 // produce adds a record to the transaction. It waits while the buffer is full.

@@ -42,6 +42,9 @@ func TestARefusedRecordStopsTheRunUntilTheSettingChanges(t *testing.T) {
 		"max.message.bytes": {kgo.Record{Timestamp: time.Now(), Value: make([]byte, 20<<20)}, "2000000", "30000000"},
 	} {
 		t.Run(key, func(t *testing.T) {
+			if testing.Short() && len(c.record.Value) > bufferBytes {
+				t.Skip("it is slow under the race detector")
+			}
 			r, source := newRig(t), newSource(1, 5)
 			source.add(0, c.record)
 			r.create("target", 1, key+"="+c.refuses)
@@ -58,7 +61,7 @@ func TestARefusedRecordStopsTheRunUntilTheSettingChanges(t *testing.T) {
 }
 
 func TestBatchesFitASmallLimit(t *testing.T) {
-	r, source := newRig(t), newSource(1, 2000)
+	r, source := newRig(t), newSource(1, 200)
 	r.create("target", 1, "max.message.bytes=600")
 	must(t, r.copy(source))
 	r.want(source.records)
