@@ -13,7 +13,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -301,7 +300,6 @@ func TestExportToAFailingBucket(t *testing.T) {
 	server, err := url.Parse(address.Query().Get("endpoint"))
 	must(t, err)
 	proxy, hung := httputil.NewSingleHostReverseProxy(server), make(chan struct{})
-	var uploads atomic.Int32
 	front := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		switch fault := strings.Split(r.URL.Path+"//", "/")[2]; {
 		case fault == "unconditional":
@@ -313,8 +311,6 @@ func TestExportToAFailingBucket(t *testing.T) {
 			out.WriteHeader(http.StatusForbidden)
 		case fault == "hangs":
 			<-hung
-		case fault == "loses-replies" && uploads.Add(1) > 1:
-			proxy.ServeHTTP(out, r)
 		case fault == "loses-replies":
 			proxy.ServeHTTP(httptest.NewRecorder(), r)
 			fallthrough
@@ -332,7 +328,7 @@ func TestExportToAFailingBucket(t *testing.T) {
 		"denies":        {1, "access denied: HTTP 403", 0},
 		"fails":         {1, "no success for 1s (--stall-timeout)", time.Second},
 		"hangs":         {1, "no progress for 1s", time.Second},
-		"loses-replies": {0, "warning: waiting for the destination", 0},
+		"loses-replies": {0, "warning: waiting for the destination", time.Minute},
 		"unconditional": {0, "warning: the destination ignores conditional writes", 0},
 	} {
 		t.Run(fault, func(t *testing.T) {

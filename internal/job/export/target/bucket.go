@@ -134,7 +134,14 @@ func (b *Bucket) create(ctx context.Context, name string, body io.ReaderAt, size
 	if b.patience > 0 {
 		silence = min(silence, b.patience)
 	}
+	again := false
 	return b.retry(ctx, func() error {
+		// The last attempt may have stored it. A server can also refuse a name that is taken
+		// by closing the connection in the middle of the upload.
+		if again && b.reader.ReadAt(ctx, b.prefix+name, make([]byte, 1), 0) == nil {
+			return fs.ErrExist
+		}
+		again = true
 		attempt, cancel := context.WithCancel(ctx)
 		defer cancel()
 		watchdog := time.AfterFunc(silence, cancel)
