@@ -24,6 +24,9 @@ var allEstimates = flag.Bool("estimates", false, "compare check's estimate with 
 func (c command) checked() command { return command{append([]string{"check"}, c.args...), c.env} }
 
 func TestCheckTakesARunsCommandLine(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector")
+	}
 	t.Parallel()
 	w := newWorld(t, embedded.Options{}, 1, 4)
 	w.addTopic("refunds", 1, 1)

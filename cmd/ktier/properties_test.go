@@ -45,6 +45,9 @@ func serverProperties(t *testing.T, cluster *embedded.Cluster, more ...string) s
 }
 
 func TestTheTwoFilesAreEnough(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector")
+	}
 	t.Parallel()
 	c := corpus.Load(t, corpus.Aiven)
 	cluster := recorded.Start(t, c, embedded.Options{})
@@ -74,6 +77,9 @@ func TestTheTwoFilesAreEnough(t *testing.T) {
 }
 
 func TestFlagsWinOverAClientsProperties(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector")
+	}
 	t.Parallel()
 	config, certPEM, _ := selfSigned(t, net.IPv4(127, 0, 0, 1))
 	config.ClientAuth = tls.NoClientCert
@@ -134,6 +140,9 @@ func loginsFromProperties(t *testing.T, broker *realkafka.Broker) {
 }
 
 func TestEverySubcommandTakesTheFiles(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector")
+	}
 	t.Parallel()
 	w, target := newWorld(t, embedded.Options{}, 1, 1), newWorld(t, embedded.Options{}, 1, 0)
 	files := ktier("topics", "--broker-config", serverProperties(t, w.Cluster), "--command-config", properties(t, "bootstrap.servers="+w.Addrs()[0]))

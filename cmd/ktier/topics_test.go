@@ -17,6 +17,9 @@ func topicsOf(r result) []survey.TopicSummary {
 }
 
 func TestTopicsOfTheCorpora(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector")
+	}
 	t.Parallel()
 	for _, name := range corpus.Names {
 		c := corpus.Load(t, name)

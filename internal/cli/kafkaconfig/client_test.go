@@ -159,6 +159,9 @@ func handshake(t *testing.T, c Client, host string) error {
 
 // testdata/make.sh made the stores.
 func TestStoresAsKeytoolWritesThem(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector")
+	}
 	store := func(kind, name, format string) string {
 		return strings.ReplaceAll("@location=testdata/"+name+"\n@type="+format+"\n@password=store-secret\n", "@", "ssl."+kind+".")
 	}
