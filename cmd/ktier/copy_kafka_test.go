@@ -1,18 +1,22 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/hex"
 	"flag"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/job/topiccopy"
 	"github.com/ktier/ktier/internal/testing/batchtest"
@@ -41,6 +45,7 @@ func copyOnRealKafka(t *testing.T, c *corpus.Cluster, broker *realkafka.Broker, 
 		t.Run("permissions", func(t *testing.T) { copyWithACLs(t, broker) })
 	} else {
 		t.Run("timestamps", func(t *testing.T) { copyTimestamps(t, broker) })
+		t.Run("large", func(t *testing.T) { copyLargeRecords(t, broker) })
 	}
 }
 
@@ -127,6 +132,31 @@ func copyTimestamps(t *testing.T, broker *realkafka.Broker) {
 	}
 	cmd.run(t).want(0)
 	wantStamps("strict")
+}
+
+// copyLargeRecords copies records that fit the default max.message.bytes only when compressed.
+func copyLargeRecords(t *testing.T, broker *realkafka.Broker) {
+	w := newWorld(t, embedded.Options{}, 1, 0)
+	noise := make([]byte, 800_000)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	values := [][]byte{make([]byte, 3<<20), []byte("small"), hex.AppendEncode(nil, noise)} // the last needs zstd
+	p := w.topic.Partition(0)
+	stamps := []int64{firstMillis * 1000, firstMillis, firstMillis}
+	for i, value := range values {
+		must(t, p.Append(batchtest.Batch{BaseOffset: p.State().End, Records: []batchtest.Record{{Timestamp: stamps[i], Value: value}}}.Bytes()))
+	}
+	_, err := broker.Admin().CreateTopic(t.Context(), 1, 1, map[string]*string{"retention.ms": new("-1"), "message.timestamp.after.max.ms": new(fmt.Sprint(math.MaxInt64))}, "large")
+	must(t, err)
+	w.source.as("copy").with("--topic", "events", "--from", "20", "--to-brokers", broker.Addr, "--to-topic", "large").run(t).want(0)
+	got := polltest.Oracle(t, broker.Opts(), "large", true)[0]
+	if !slices.EqualFunc(got, values, func(r *kgo.Record, value []byte) bool {
+		return bytes.Equal(r.Value, value) && r.Key == nil && len(r.Headers) == 0
+	}) {
+		t.Errorf("the target's %d records are not the source's", len(got))
+	}
+	if found := broker.OffsetsAfter(t, "large", firstMillis+1)[0]; found.Timestamp != stamps[0] {
+		t.Errorf("a search by time found %+v", found)
+	}
 }
 
 // copyWithACLs gives the target's user each permission in the manual once the copy has asked for it.

@@ -42,19 +42,20 @@ func (k *TimestampKeeper) Protect(r *kgo.Record) {
 }
 
 // Compress implements kgo.Compressor. franz-go ignores a result that is not shorter than
-// src, which a corrected batch always is.
+// src, which a restored batch always is.
 func (k *TimestampKeeper) Compress(dst *bytes.Buffer, src []byte, flags ...kgo.CompressFlag) ([]byte, kgo.CompressionCodecType) {
-	if k.used.Load() && bytes.Contains(src, []byte(k.headerKey)) {
-		src = k.correct(src)
-	}
+	src = k.restore(src)
 	if compressed, codec := k.compressor.Compress(dst, src, flags...); compressed != nil && len(compressed) < len(src) {
 		return compressed, codec
 	}
 	return src, kgo.CodecNone
 }
 
-// correct returns a batch's records as they were before Protect.
-func (k *TimestampKeeper) correct(records []byte) []byte {
+// restore returns a batch's records as they were before Protect.
+func (k *TimestampKeeper) restore(records []byte) []byte {
+	if !k.used.Load() || !bytes.Contains(records, []byte(k.headerKey)) {
+		return records
+	}
 	corrected := make([]byte, 0, len(records))
 	for len(records) > 0 {
 		length, n := binary.Varint(records)
@@ -65,11 +66,17 @@ func (k *TimestampKeeper) correct(records []byte) []byte {
 		_ = r.ReadFrom(encoded) // franz-go has just encoded it
 		if last := len(r.Headers) - 1; last >= 0 && r.Headers[last].Key == k.headerKey {
 			r.TimestampDelta64 += int64(binary.BigEndian.Uint64(r.Headers[last].Value))
-			r.TimestampDelta, r.Headers, r.Length = 0, r.Headers[:last], 0
-			r.Length = int32(len(r.AppendTo(nil)) - 1) // a length of 0 takes one byte
-			encoded = r.AppendTo(nil)
+			r.TimestampDelta, r.Headers = 0, r.Headers[:last]
+			encoded = encodeRecord(r)
 		}
 		corrected = append(corrected, encoded...)
 	}
 	return corrected
+}
+
+// encodeRecord returns a record as it is in a batch, whatever its Length says.
+func encodeRecord(r kmsg.Record) []byte {
+	r.Length = 0
+	body := r.AppendTo(nil)[1:] // a length of 0 takes one byte
+	return append(binary.AppendVarint(nil, int64(len(body))), body...)
 }

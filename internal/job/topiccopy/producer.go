@@ -21,6 +21,9 @@ const (
 	bufferBytes   = 16 << 20
 	bufferRecords = 50_000
 
+	// minBatchBytes is the lowest limit that franz-go accepts.
+	minBatchBytes = 512
+
 	// maxBatchBytes fits the largest request that franz-go, and by default a broker, allows.
 	maxBatchBytes = 100<<20 - 64<<10
 
@@ -41,6 +44,7 @@ type producer struct {
 	topic      topic
 	batchLimit int64
 	timestamps *franz.TimestampKeeper
+	large      *franz.LargeRecords
 	began      time.Time // of the open transaction; zero if there is none
 
 	// life ends, and with it every request, when the target has stalled.
@@ -64,8 +68,10 @@ func newWriter(ctx context.Context, c *cluster, id string, t target, progress to
 	if err != nil {
 		return nil, err
 	}
-	limit := func(t topic) int64 { size, _ := t.maxBatch(); return min(max(size, 512), maxBatchBytes) }
-	p := &producer{cluster: c, id: id, topic: t.topic, batchLimit: limit(t.topic), timestamps: franz.NewTimestampKeeper(compressor)}
+	p := &producer{cluster: c, id: id, topic: t.topic, batchLimit: batchLimit(t.topic), timestamps: franz.NewTimestampKeeper(compressor)}
+	if p.large, err = franz.NewLargeRecords(p.timestamps); err != nil {
+		return nil, err
+	}
 	p.life, p.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	timeout := maxTransactionTimeout
 	if c.stallTimeout > 0 {
@@ -74,11 +80,11 @@ func newWriter(ctx context.Context, c *cluster, id string, t target, progress to
 	p.client, err = kgo.NewClient(append(slices.Clone(c.connection),
 		kgo.WithContext(p.life), kgo.TransactionalID(id), kgo.TransactionTimeout(timeout),
 		kgo.AlwaysRetryEOF(), // the settings have been seen to work, so a broker is restarting
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.WithCompressor(p.timestamps),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.WithCompressor(p.large),
 		kgo.MaxBufferedRecords(bufferRecords), kgo.MaxBufferedBytes(int(max(bufferBytes, p.batchLimit))),
 		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {
 			if topic == ProgressTopic {
-				return int32(limit(progress))
+				return int32(batchLimit(progress))
 			}
 			return int32(p.batchLimit)
 		}))...)
@@ -98,6 +104,17 @@ func newWriter(ctx context.Context, c *cluster, id string, t target, progress to
 		return nil, explainDenial(err, "Write on that transactional ID")
 	}
 	return &Writer{producer: p, target: t}, nil
+}
+
+// batchLimit returns the size of the largest batch to send to a topic.
+func batchLimit(t topic) int64 {
+	size, _ := t.maxBatch()
+	switch t.configs["compression.type"] {
+	case "gzip", "snappy", "lz4", "zstd":
+		// The broker measures a batch again in this codec, which adds to data that it cannot compress.
+		size -= size/128 + 64
+	}
+	return min(max(size, minBatchBytes), maxBatchBytes)
 }
 
 // close aborts an open transaction, so that readers need not wait for it to time out.
@@ -173,6 +190,25 @@ func (p *producer) produce(r *kgo.Record, from origin) error {
 	return nil
 }
 
+// produceAlone adds a record in a batch of its own, and waits until the target has it.
+func (p *producer) produceAlone(r *kgo.Record, from origin) error {
+	if err := p.flush(); err != nil {
+		return err
+	}
+	if err := p.produce(r, from); err != nil {
+		return err
+	}
+	return p.flush()
+}
+
+// flush waits until the target has taken every record.
+func (p *producer) flush() error {
+	if err := p.client.Flush(p.life); err != nil || p.failure.Load() != nil {
+		return p.fail(err)
+	}
+	return nil
+}
+
 // commitWith ends the transaction with the progress that its records make.
 func (p *producer) commitWith(made progress) error {
 	value, err := json.Marshal(made)
@@ -182,8 +218,8 @@ func (p *producer) commitWith(made progress) error {
 	if err := p.produce(&kgo.Record{Topic: ProgressTopic, Key: []byte(p.id), Value: value}, origin{}); err != nil {
 		return err
 	}
-	if err := p.client.Flush(p.life); err != nil || p.failure.Load() != nil {
-		return p.fail(err)
+	if err := p.flush(); err != nil {
+		return err
 	}
 	if err := p.checkSameTopic(); err != nil {
 		return p.fail(err)
@@ -234,9 +270,10 @@ func fenced(err error) bool {
 }
 
 // refusalSettings has the setting behind each way in which a broker refuses a batch. Writer
-// checks for these first, so they mean that a setting has changed, or that clocks differ.
+// checks for these first, so they mean that a setting has changed, that clocks differ, or
+// that the broker has put a large record in another codec.
 var refusalSettings = map[*kerr.Error]string{
-	kerr.MessageTooLarge:    "max.message.bytes",
+	kerr.MessageTooLarge:    "max.message.bytes and compression.type",
 	kerr.RecordListTooLarge: "segment.bytes",
 	kerr.InvalidTimestamp:   beforeMaxKey + " and " + afterMaxKey,
 	kerr.InvalidRecord:      "cleanup.policy",

@@ -1,7 +1,11 @@
 package topiccopy
 
 import (
+	"bytes"
+	"compress/gzip"
+	"encoding/hex"
 	"maps"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -39,7 +43,7 @@ func TestARefusedRecordStopsTheRunUntilTheSettingChanges(t *testing.T) {
 		"cleanup.policy":    {kgo.Record{Timestamp: time.Now()}, "compact", "delete"},
 		"retention.ms":      {kgo.Record{Timestamp: time.Now().Add(-23*time.Hour - 30*time.Minute)}, "86400000", "-1"},
 		"retention.bytes":   {kgo.Record{Timestamp: time.Now(), Value: make([]byte, 900)}, "1000", "-1"},
-		"max.message.bytes": {kgo.Record{Timestamp: time.Now(), Value: make([]byte, 20<<20)}, "2000000", "30000000"},
+		"max.message.bytes": {kgo.Record{Timestamp: time.Now(), Value: noise(17 << 20)}, "2000000", "30000000"},
 	} {
 		t.Run(key, func(t *testing.T) {
 			if testing.Short() && len(c.record.Value) > bufferBytes {
@@ -57,6 +61,47 @@ func TestARefusedRecordStopsTheRunUntilTheSettingChanges(t *testing.T) {
 				t.Errorf("the target has %d records", len(got))
 			}
 		})
+	}
+}
+
+// noise returns bytes that cannot be compressed.
+func noise(n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b)
+	return b
+}
+
+func TestRecordsAreMeasuredAfterCompression(t *testing.T) {
+	const limit = 20_000
+	r, source := newRig(t), newSource(2, 2)
+	r.create("target", 2, "max.message.bytes=20000", "retention.ms=-1")
+	for _, record := range []kgo.Record{
+		{Value: make([]byte, 10*limit)},
+		{Key: []byte{}, Headers: []kgo.RecordHeader{{Key: "null"}, {Key: "empty", Value: []byte{}}, {Value: make([]byte, limit)}}},
+		{Value: hex.AppendEncode(nil, noise(limit*3/4))}, // too large with lz4, but not with zstd
+		{Value: noise(limit - 85)},                       // fits as it is, but only just
+	} {
+		for _, millis := range []int64{-1, 1_700_000_000_000} {
+			record.Timestamp = time.UnixMilli(millis)
+			source.add(0, record)
+			source.add(0, kgo.Record{Value: []byte("small"), Timestamp: time.Now()})
+			source.add(1, record)
+		}
+	}
+	must(t, r.copy(source))
+	r.want(source.records)
+}
+
+func TestAFullBatchFitsAfterTheBrokerHasCompressedIt(t *testing.T) {
+	const limit, header = 1 << 20, 61
+	size := batchLimit(topic{configs: map[string]string{"max.message.bytes": "1048576", "compression.type": "gzip"}})
+	var compressed bytes.Buffer
+	w := gzip.NewWriter(&compressed)
+	_, err := w.Write(noise(int(size) - header))
+	must(t, err)
+	must(t, w.Close())
+	if got := header + compressed.Len(); got > limit || size < limit*99/100 {
+		t.Errorf("a batch of %d bytes becomes one of %d", size, got)
 	}
 }
 

@@ -73,14 +73,16 @@ func (w *Writer) writePartition(ctx context.Context, part *partitionProgress, re
 		payload := payloadSize(r)
 		size := int64(payload + recordOverhead + len(r.Headers)*headerOverhead)
 		refusal := w.target.refusal(r, others+part.Bytes+size, now.UnixMilli())
+		clone, produce := cloneRecord(r, w.target.name, payload), w.produce
 		if refusal == nil && size+batchOverhead > w.batchLimit {
-			refusal = w.tooLarge(size + batchOverhead)
+			clone, refusal = w.compress(clone)
+			produce = w.produceAlone
 		}
 		if refusal != nil {
 			refusal = fmt.Errorf("cannot copy offset %d of %s-%d: %w, and run the copy again", r.Offset, r.Topic, r.Partition, refusal)
 			return errors.Join(refusal, w.commit(ctx))
 		}
-		if err := w.produce(cloneRecord(r, w.target.name, payload), origin{r.Topic, r.Partition, r.Offset}); err != nil {
+		if err := produce(clone, origin{r.Topic, r.Partition, r.Offset}); err != nil {
 			return err
 		}
 		if part.LeaderEpoch == nil || *part.LeaderEpoch != r.LeaderEpoch {
@@ -94,12 +96,19 @@ func (w *Writer) writePartition(ctx context.Context, part *partitionProgress, re
 	return nil
 }
 
-func (w *Writer) tooLarge(size int64) error {
-	if size > maxBatchBytes {
-		return fmt.Errorf("it takes %d bytes, and a copy can write at most %d: leave it out with a plan and --append", size, maxBatchBytes)
+// compress returns the stand-in for a record that may not fit a batch as it is, or why the
+// target cannot take it.
+func (w *Writer) compress(r *kgo.Record) (*kgo.Record, error) {
+	standIn, size := w.large.StandIn(r, w.batchLimit)
+	switch {
+	case standIn != nil:
+		return standIn, nil
+	case size > maxBatchBytes:
+		return nil, fmt.Errorf("it takes %d bytes when compressed, and a copy can write at most %d: leave it out with a plan and --append", size, maxBatchBytes)
 	}
 	limit, key := w.target.maxBatch()
-	return fmt.Errorf("it takes up to %d bytes before compression, and %s has %s=%d: raise that", size, w.target.name, key, limit)
+	return nil, fmt.Errorf("it takes %d bytes when compressed, and %s has %s=%d, which leaves room for %d: raise that",
+		size, w.target.name, key, limit, w.batchLimit)
 }
 
 // Advance commits what has been written, if that is due or last is set. Every record before
