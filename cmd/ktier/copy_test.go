@@ -125,6 +125,44 @@ func TestCopyFromTheBucketAlone(t *testing.T) {
 	wantOffsets(t, w.copied(0), 0, 120, 131, 141, 151, 161)
 }
 
+func TestCopyIsNotFinishedByABucketThatLacksItsEnd(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, embedded.Options{}, 1, 1)
+	plan := writeFile(t, w.source.as("plan").with("--topic", "events", "--shards", "1").run(t).want(0).stdout)
+	alone := ktier("copy", "--no-broker", "--storage", w.StorageURL(), "--plan", plan, "--to-brokers", w.Addrs()[0], "--to-topic", "copy")
+	for range 2 {
+		alone.run(t).want(1, "offsets 100 to 119", "--skip-holes")
+	}
+	w.copying().with("--plan", plan).run(t).want(0, "copied 20 records")
+	wantOffsets(t, w.copied(0), 0, 120)
+
+	must(t, w.DeleteTopic("copy"))
+	alone.with("--skip-holes").run(t).want(0, "offsets 100 to 119")
+	alone.run(t).want(0, "already finished")
+	wantOffsets(t, w.copied(0), 0, 100)
+}
+
+func TestCopyFromTheStartDoesNotResumePastALoss(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, embedded.Options{}, 1, 1)
+	p := w.topic.Partition(0)
+	w.write(p, 7, 10)
+	cmd := w.copying().with("--from", "start")
+	// The bucket's transaction has no marker, which stops the first run half way.
+	_, err := p.Upload(100, 129, embedded.UploadOptions{})
+	must(t, err)
+	ktier("copy", "--no-broker", "--storage", w.StorageURL(), "--topic", "events", "--to-brokers", w.Addrs()[0], "--to-topic", "copy").
+		run(t).want(1, "copied 120 records")
+
+	must(t, p.Append(batchtest.Marker(p.State().End, 0, 7, firstMillis, true)))
+	must(t, p.SetLogStart(125))
+	for range 2 {
+		cmd.run(t).want(1, "--allow-loss goes on without them")
+	}
+	cmd.with("--allow-loss").run(t).want(0, "warning")
+	wantOffsets(t, w.copied(0), 0, 120, 125, 130)
+}
+
 // The source waits for an open transaction, which a plan under read_uncommitted includes.
 func TestCopyCommitsWhileTheSourceWaitsAndNeverHidesALoss(t *testing.T) {
 	t.Parallel()
