@@ -29,6 +29,7 @@ func (p flagPrefix) variable(name string) string {
 // connectionFlags say how to reach one cluster: its brokers, TLS and SASL.
 type connectionFlags struct {
 	prefix        flagPrefix
+	noBroker      bool // none is to be reached; only the source has a flag for it
 	brokers       []string
 	commandConfig string
 	security      security
@@ -54,7 +55,7 @@ func (c *connectionFlags) validate(cmd *cobra.Command) (err error) {
 	if c.commandConfig != "" {
 		c.security.file, err = kafkaconfig.ReadClient(c.prefix.flag("command-config"), c.commandConfig)
 	}
-	if err == nil && len(c.brokers) == 0 {
+	if err == nil && len(c.brokers) == 0 && !c.noBroker {
 		c.brokers, err = c.security.file.Brokers()
 	}
 	if err != nil {

@@ -66,3 +66,14 @@ func TestAClientsPropertiesReachItsOwnConnectionOnly(t *testing.T) {
 		client.Close()
 	}
 }
+
+func TestWithNoBrokerTheFilesBrokersAreNotRead(t *testing.T) {
+	folder := t.TempDir()
+	file := filepath.Join(t.TempDir(), "client.properties")
+	if err := os.WriteFile(file, []byte("bootstrap.servers=${env:BROKERS}\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if status, _, stderr := runCommand(t, "topics", "--storage", "file://"+folder, "--command-config", file); status != 0 {
+		t.Errorf("status %d: %s", status, stderr)
+	}
+}

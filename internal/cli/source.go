@@ -28,7 +28,6 @@ var isolations = []string{"read_uncommitted", "read_committed"}
 // sourceFlags say what to read and where it is. Every subcommand has them.
 type sourceFlags struct {
 	connectionFlags
-	noBroker bool
 
 	storage, layout string
 	keys            []string

@@ -58,15 +58,27 @@ func (c Client) Protocol(flags Protocol) (Protocol, error) {
 	l := c.lookup("")
 	name := l.oneOf("security.protocol", "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 	p := Protocol{TLS: flags.TLS || strings.HasSuffix(name, "SSL"), SASL: flags.SASL || strings.HasPrefix(name, "SASL")}
-	c.refuseOthers(l, "security.", "protocol")
-	if ssl := c.setWithPrefix("ssl."); name == "" && !p.TLS && ssl != nil {
+	c.refuseOthers(l, "security.", "protocol", "inter.broker.protocol")
+	if name != "" {
+		return p, l.err
+	}
+	if ssl := c.setWithPrefix("ssl."); !p.TLS && ssl != nil {
 		l.refuse(ssl[0], "it needs security.protocol=SSL or SASL_SSL")
 	}
-	if sasl := c.setWithPrefix("sasl."); name == "" && !p.SASL && sasl != nil {
+	if sasl := c.setWithPrefix("sasl."); !p.SASL && sasl != nil {
 		l.refuse(sasl[0], "it needs security.protocol=SASL_SSL or SASL_PLAINTEXT")
+	}
+	for _, other := range c.setWithPrefix("") {
+		if !p.TLS && otherProtocolName.MatchString(other) && strings.Contains(strings.ToUpper(c.values[other]), "SSL") {
+			l.refuse(other, "a client reads only security.protocol, which is not set")
+		}
 	}
 	return p, l.err
 }
+
+// otherProtocolName matches what Connect, MirrorMaker, brokers and containers call
+// security.protocol, such as consumer.security.protocol and KAFKA_SECURITY_PROTOCOL.
+var otherProtocolName = regexp.MustCompile(`security[._-](inter[._-]broker[._-])?protocol$`)
 
 // refuseOthers refuses any setting under prefix but the known ones. One that ends with a
 // dot stands for all that start with it.

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"software.sslmate.com/src/go-pkcs12"
 )
 
 func must(t *testing.T, err error) {
@@ -50,7 +52,7 @@ const scramLine = "sasl.jaas.config=org.apache.kafka.common.security.scram.Scram
 
 func TestLogins(t *testing.T) {
 	t.Setenv("SECRET", "hunter2")
-	secrets := write(t, "pass = hunter2\n")
+	secrets := write(t, "pass = hunter2\nPASS = of another user\n")
 	const providers = "\nconfig.providers=env, file,dir\nconfig.providers.env.class=" + providerPackage + "EnvVarConfigProvider\n" +
 		"config.providers.file.class=" + providerPackage + "FileConfigProvider\nconfig.providers.dir.class=" + providerPackage + "DirectoryConfigProvider\n"
 	password := func(text string) string { return scramLine + `username="ann" password="` + text + `";` }
@@ -101,6 +103,11 @@ func TestClientSettings(t *testing.T) {
 	for text, want := range map[string]string{
 		"fetch.max.bytes=${vault:a:b}\nsasl.login.refresh.window.factor=1\nsasl.kerberos.service.name=kafka" + plain: "",
 
+		"security.inter.broker.protocol=SSL\nsasl.enabled.mechanisms=PLAIN\nsasl.mechanism.inter.broker.protocol=PLAIN\nconsumer.security.protocol=SSL" + plain: "",
+
+		"consumer.security.protocol=SASL_SSL":          "consumer.security.protocol: a client reads only",
+		"KAFKA_SECURITY_PROTOCOL=ssl":                  "kafka_security_protocol: a client reads only",
+		"security.inter.broker.protocol=SSL":           "security.inter.broker.protocol: a client reads only",
 		"ssl.truststore.location=x":                    "ssl.truststore.location: it needs security.protocol",
 		"sasl.mechanism=PLAIN":                         "sasl.mechanism: it needs security.protocol",
 		"security.protocol=TLS":                        "security.protocol: ktier supports only",
@@ -122,6 +129,30 @@ func TestClientSettings(t *testing.T) {
 		_, brokersErr := c.Brokers()
 		_, idErr := c.ID()
 		expect(t, text, cmp.Or(err, protocolErr, mechanismErr, isolationErr, brokersErr, idErr), want)
+	}
+}
+
+func TestTheSpellingThatKafkaReadsWins(t *testing.T) {
+	if p, err := client(t, "security.protocol=SSL\nSecurity.Protocol=PLAINTEXT").Protocol(Protocol{}); err != nil || !p.TLS {
+		t.Errorf("got %+v and %v, want TLS", p, err)
+	}
+}
+
+func TestBundlesOfAuthorities(t *testing.T) {
+	authority, err := parsePEM(read(t, "ca.pem"), false, "")
+	must(t, err)
+	passwordless, err := pkcs12.Passwordless.EncodeTrustStore(authority.trusted, "")
+	must(t, err)
+	const unparsable = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
+	for text, want := range map[string]string{
+		write(t, string(passwordless)) + "\nssl.truststore.password=changeit": "",
+		write(t, unparsable+read(t, "ca.pem")) + "\nssl.truststore.type=PEM":  "",
+		write(t, unparsable) + "\nssl.truststore.type=PEM":                    "it holds no certificate",
+	} {
+		roots, err := client(t, "ssl.truststore.location="+text).Roots()
+		if expect(t, text, err, want); err == nil && !roots.Equal(poolOf(authority.trusted)) {
+			t.Errorf("%s\ngot other authorities", text)
+		}
 	}
 }
 

@@ -157,7 +157,12 @@ func parseJKS(data []byte, password string, wantsKey bool, keyPassword string) (
 }
 
 func parsePKCS12(data []byte, password string) (store, error) {
-	if trusted, err := pkcs12.DecodeTrustStore(data, password); err == nil {
+	trusted, err := pkcs12.DecodeTrustStore(data, password)
+	if err != nil && !errors.Is(err, pkcs12.ErrIncorrectPassword) {
+		// Java opens a store that has no password with any, such as the customary "changeit".
+		trusted, err = pkcs12.DecodeTrustStore(data, "")
+	}
+	if err == nil {
 		return store{trusted: trusted}, nil
 	}
 	key, first, rest, err := pkcs12.DecodeChain(data, password)
@@ -179,8 +184,11 @@ func parsePEM(text string, wantsKey bool, keyPassword string) (store, error) {
 		case err != nil:
 		case kind == "CERTIFICATE":
 			var certificate *x509.Certificate
-			certificate, err = x509.ParseCertificate(der)
-			certificates = append(certificates, certificate)
+			if certificate, err = x509.ParseCertificate(der); err == nil {
+				certificates = append(certificates, certificate)
+			} else if !wantsKey {
+				continue // one of many authorities that Go cannot parse does not spoil the rest
+			}
 		case !wantsKey:
 		case kind == "PRIVATE KEY":
 			key, err = x509.ParsePKCS8PrivateKey(der)

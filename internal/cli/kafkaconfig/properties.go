@@ -24,6 +24,15 @@ import (
 type file struct {
 	label  string            // starts its errors
 	values map[string]string // by name in lower case; trimmed, as Kafka trims them
+	exact  map[string]string // the same, by name as it is written
+}
+
+// find prefers the name's exact spelling, which is the only one that Kafka reads.
+func (f file) find(name string) (value string, found bool) {
+	if value, found = f.exact[name]; !found {
+		value, found = f.values[strings.ToLower(name)]
+	}
+	return value, found
 }
 
 var lineNumber = regexp.MustCompile(`Line (\d+)`)
@@ -34,7 +43,7 @@ func readFile(label, path string) (file, error) {
 }
 
 func readEncodedFile(label, path string, decoder transform.Transformer) (file, error) {
-	f := file{label: label, values: make(map[string]string)}
+	f := file{label: label, values: make(map[string]string), exact: make(map[string]string)}
 	text, err := secretfile.ReadEncoded(path, decoder)
 	if err != nil {
 		return f, fmt.Errorf("%s: %w", label, err)
@@ -46,7 +55,8 @@ func readEncodedFile(label, path string, decoder transform.Transformer) (file, e
 	}
 	for _, name := range parsed.Keys() {
 		value, _ := parsed.Get(name)
-		f.values[strings.ToLower(strings.TrimSpace(name))] = strings.TrimSpace(value)
+		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+		f.exact[name], f.values[strings.ToLower(name)] = value, value
 	}
 	return f, nil
 }
@@ -82,13 +92,14 @@ func (l *lookup) refuse(name, why string) { l.fail(name, errors.New(why)) }
 
 // has reports whether the file names a setting, even with an empty value.
 func (l *lookup) has(name string) bool {
-	_, found := l.values[strings.ToLower(l.prefix+name)]
+	_, found := l.find(l.prefix + name)
 	return found
 }
 
 // get returns a setting with its placeholders resolved, or "" if there is none.
 func (l *lookup) get(name string) string {
-	value, err := l.resolve(l.values[strings.ToLower(l.prefix+name)])
+	written, _ := l.find(l.prefix + name)
+	value, err := l.resolve(written)
 	l.fail(name, err)
 	return strings.TrimSpace(value)
 }

@@ -62,7 +62,7 @@ func (f file) provide(provider, path, key string) (string, error) {
 			return "", err
 		}
 		secrets, err := readEncodedFile(path, path, transform.Nop) // this provider reads UTF-8
-		value, found := secrets.values[strings.ToLower(key)]
+		value, found := secrets.find(key)
 		if err == nil && !found {
 			err = fmt.Errorf("%s has no %s", path, key)
 		}

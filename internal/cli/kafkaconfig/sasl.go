@@ -13,7 +13,8 @@ import (
 func (c Client) Mechanism() (string, error) {
 	l := c.lookup("sasl.")
 	// Kerberos's and OAuth's settings do nothing under another mechanism, and the rest are timers.
-	c.refuseOthers(l, "sasl.", "mechanism", "jaas.config", "client.callback.handler.class", "login.", "kerberos.", "oauthbearer.")
+	c.refuseOthers(l, "sasl.", "mechanism", "jaas.config", "client.callback.handler.class", "login.", "kerberos.", "oauthbearer.",
+		"enabled.mechanisms", "mechanism.inter.broker.protocol") // a broker's settings that clients' files often have
 	mechanism := l.oneOf("mechanism", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 	if mechanism == "" {
 		l.refuse("mechanism", "it is not set, which means GSSAPI, and ktier does not support Kerberos")

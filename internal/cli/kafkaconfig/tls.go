@@ -18,7 +18,7 @@ func (c Client) TLS(roots *x509.CertPool, serverName string) (*tls.Config, error
 		"truststore.type", "truststore.location", "truststore.password", "truststore.certificates",
 		"keystore.type", "keystore.location", "keystore.password", "keystore.key", "keystore.certificate.chain", "key.password",
 		"keymanager.algorithm", "trustmanager.algorithm", "secure.random.implementation",
-		"client.auth") // a broker's setting that clients' files often have
+		"client.auth", "principal.mapping.rules") // a broker's settings that clients' files often have
 	l.oneOf("keymanager.algorithm", "SunX509", "NewSunX509", "PKIX")
 	l.oneOf("trustmanager.algorithm", "PKIX", "SunX509")
 
