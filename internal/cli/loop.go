@@ -116,12 +116,19 @@ func (l *loop) write(ctx context.Context) error {
 	l.triage.extendStalls(time.Since(began))
 	if err == nil && !l.out.idle() && l.saver.rebalanceWaiting() {
 		l.client.SetOffsets(l.out.unwritten().byTopic())
-		before := l.out.dropped
-		l.out.drop()
-		if l.taken -= int(l.out.dropped - before); !l.out.idle() {
-			l.taken++ // a record that was begun is still printed
-		}
+		l.dropUnwritten()
 		l.client.AllowRebalance()
 	}
 	return err
+}
+
+// dropUnwritten gives up the rest of the poll, which then does not count towards -n.
+func (l *loop) dropUnwritten() {
+	before := l.out.dropped
+	l.out.drop()
+	dropped := int(l.out.dropped - before)
+	if dropped > 0 && !l.out.idle() {
+		dropped-- // a record that was begun is still printed
+	}
+	l.taken -= dropped
 }

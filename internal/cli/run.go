@@ -148,7 +148,19 @@ func (r *readFlags) shardOf(plan consumer.Plan) ([]consumer.Range, error) {
 			return nil, fmt.Errorf("--topic is %q, but --plan is for %q", strings.Join(r.topics, ","), each.Topic)
 		}
 	}
+	for _, topic := range r.topics {
+		// A lone --topic may name a plan with no ranges, that of an empty topic.
+		if len(r.topics) > 1 && !planHasTopic(plan, topic) {
+			return nil, fmt.Errorf("--topic names %q, but --plan has no range of it", topic)
+		}
+	}
 	return ranges, r.adoptIsolation(ranges, r.plan)
+}
+
+func planHasTopic(plan consumer.Plan, topic string) bool {
+	return slices.ContainsFunc(plan.Shards, func(s consumer.Shard) bool {
+		return slices.ContainsFunc(s.Ranges, func(r consumer.Range) bool { return r.Topic == topic })
+	})
 }
 
 // adoptIsolation takes the isolation level that a file's ranges record, if they do.

@@ -13,8 +13,8 @@ import (
 
 type verifyFlags struct {
 	reportFlags
-	monitorFlags
-	sampling survey.Sampling
+	monitoring monitorFlags
+	sampling   survey.Sampling
 }
 
 func verifyCommand() *cobra.Command {
@@ -39,13 +39,13 @@ names the first. Orphans are listed, and harm no reader.`,
 	}, v.run)
 	cmd.Flags().IntVar(&v.sampling.Samples, "samples", 64, "how many places to compare; each partition gets at least one")
 	cmd.Flags().Var(parsed(&v.sampling.BrokerBytes, "size", "64MiB", units.Size), "broker-bytes", "the most of the topic to fetch from the brokers")
-	v.monitorFlags.register(cmd)
+	v.monitoring.register(cmd)
 	return cmd
 }
 
 func (v *verifyFlags) run(cmd *cobra.Command, src *source) error {
 	ctx := cmd.Context()
-	monitor, err := v.startMonitor(src.log, nil)
+	monitor, err := v.monitoring.startMonitor(src.log, nil)
 	if err != nil {
 		return err
 	}
