@@ -62,7 +62,7 @@ by default up to the topic's end. _SUCCESS appears when the export is complete.`
 	f.Var(parsed(&e.format, "name", datafile.Parquet.Name, parseFileFormat), "format", "parquet, or jsonl for zstd JSON lines")
 	f.Var(parsed(&e.fileSize, "size", "128MiB", parseFileSize), "file-size", "about the most that a file holds, after compression")
 	suggest(cmd, "format", datafile.Parquet.Name, datafile.JSONL.Name)
-	e.readFlags.register(cmd)
+	e.register(cmd)
 	return cmd
 }
 
