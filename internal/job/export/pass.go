@@ -16,7 +16,7 @@ import (
 
 const (
 	// Memory is about the most that a pass holds, apart from single records that are larger.
-	Memory = 128 << 20
+	Memory = 96 << 20
 
 	// blockSize is the size of a block before compression, unless the files are smaller.
 	blockSize = 4 << 20
@@ -78,7 +78,7 @@ func newPass(ctx context.Context, e *Export, gaps []*gap) *Pass {
 	p := &Pass{
 		export: e, writers: make(map[Partition]*writer), blockSize: int(min(blockSize, e.FileSize/4)),
 		compressing: semaphore.NewWeighted(compressing), publishing: semaphore.NewWeighted(maxPublishing),
-		spare: make(chan datafile.Block, compressing/blockSize),
+		spare: make(chan datafile.Block, maxTurns+compressing/blockSize),
 	}
 	// After a signal, the reader decides how long files that are being published may take.
 	p.ctx, p.fail = context.WithCancelCause(context.WithoutCancel(ctx))

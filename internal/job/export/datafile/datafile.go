@@ -5,7 +5,9 @@
 package datafile
 
 import (
+	"bytes"
 	"io"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -48,6 +50,19 @@ type File interface {
 
 	// Finish writes the end of the file, which need not have a block.
 	Finish() error
+}
+
+// buffers are for compressed data. A block has one only from Compress to Reset, since most blocks
+// are being filled.
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func newBuffer() *bytes.Buffer { return buffers.Get().(*bytes.Buffer) }
+
+func freeBuffer(b *bytes.Buffer) {
+	if b != nil {
+		b.Reset()
+		buffers.Put(b)
+	}
 }
 
 // millis returns a record's timestamp as Kafka's consumer does: -1 for message format 0.

@@ -23,7 +23,7 @@ var zstdEncoders = sync.Pool{New: func() any {
 // A frame is JSON lines that are compressed together.
 type frame struct {
 	lines      []byte
-	compressed bytes.Buffer
+	compressed *bytes.Buffer
 }
 
 func (f *frame) Add(r *kgo.Record) int {
@@ -68,15 +68,16 @@ func appendBase64(b, data []byte) []byte {
 func (f *frame) Compress() (int, error) {
 	encoder := zstdEncoders.Get().(*zstd.Encoder)
 	defer zstdEncoders.Put(encoder)
-	encoder.Reset(&f.compressed)
+	f.compressed = newBuffer()
+	encoder.Reset(f.compressed)
 	_, err := encoder.Write(f.lines)
 	err = errors.Join(err, encoder.Close())
 	return f.compressed.Len(), err
 }
 
 func (f *frame) Reset() {
-	f.lines = f.lines[:0]
-	f.compressed.Reset()
+	freeBuffer(f.compressed)
+	f.lines, f.compressed = f.lines[:0], nil
 }
 
 type jsonFile struct {

@@ -76,7 +76,7 @@ func (f *parquetFile) Append(b Block) error {
 	}
 	g := b.(*rowGroup)
 	f.groups = append(f.groups, g.summary)
-	_, err := f.w.Write(g.compressed)
+	_, err := f.w.Write(g.compressed.Bytes())
 	return err
 }
 

@@ -16,8 +16,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// footerShare is about what a row group adds to the file's footer.
-const footerShare = 600
+const (
+	// footerShare is about what a row group adds to the file's footer.
+	footerShare = 600
+
+	// maxPageHeader is more than the few numbers in a page's header can take.
+	maxPageHeader = 160
+)
 
 // The leaf columns, in the schema's order.
 const (
@@ -47,8 +52,8 @@ type rowGroup struct {
 	repetition []byte
 
 	summary    groupSummary
-	compressed []byte
-	scratch    []byte
+	compressed *bytes.Buffer
+	scratch    []byte // for levels
 }
 
 // A column is the values of one leaf, and their definition levels.
@@ -129,7 +134,8 @@ func (g *rowGroup) Compress() (int, error) {
 	if g.size > math.MaxInt32/2 {
 		return 0, errors.New("a record of over 1 GiB does not fit a Parquet page")
 	}
-	g.summary.rows = int64(g.rows)
+	g.summary.rows, g.compressed = int64(g.rows), newBuffer()
+	g.compressed.Grow(s2.MaxEncodedLen(g.size) + columnCount*maxPageHeader)
 	for i := range g.columns {
 		write := g.writeValues
 		if i == colTopic || i == colPartition {
@@ -139,7 +145,7 @@ func (g *rowGroup) Compress() (int, error) {
 			return 0, err
 		}
 	}
-	return len(g.compressed) + footerShare, nil
+	return g.compressed.Len() + footerShare, nil
 }
 
 // writeConstant writes a dictionary of one entry, and a page that repeats its index.
@@ -191,11 +197,13 @@ func dataPage(values int, nulls int64, encoding format.Encoding) format.PageHead
 }
 
 func (g *rowGroup) writePage(chunk *chunkSummary, page []byte, header format.PageHeader) error {
-	g.scratch = slices.Grow(g.scratch[:0], s2.MaxEncodedLen(len(page)))
-	body := s2.EncodeSnappy(g.scratch, page)
+	// The header has the body's size, so the body is compressed past the room for it, and moved back.
+	g.compressed.Grow(maxPageHeader + s2.MaxEncodedLen(len(page)))
+	body := s2.EncodeSnappy(g.compressed.AvailableBuffer()[maxPageHeader:maxPageHeader], page)
 	header.UncompressedPageSize, header.CompressedPageSize, header.CRC = int32(len(page)), int32(len(body)), int32(crc32.ChecksumIEEE(body))
 	head, err := thrift.Marshal(new(thrift.CompactProtocol), &header)
-	g.compressed = append(append(g.compressed, head...), body...)
+	g.compressed.Write(head)
+	g.compressed.Write(body)
 	chunk.compressed += int64(len(head) + len(body))
 	chunk.uncompressed += int64(len(head) + len(page))
 	return err
@@ -206,5 +214,6 @@ func (g *rowGroup) Reset() {
 		c := &g.columns[i]
 		c.values, c.definition = c.values[:0], c.definition[:0]
 	}
-	g.rows, g.size, g.repetition, g.compressed = 0, 0, g.repetition[:0], g.compressed[:0]
+	freeBuffer(g.compressed)
+	g.rows, g.size, g.repetition, g.compressed = 0, 0, g.repetition[:0], nil
 }
