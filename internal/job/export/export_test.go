@@ -245,6 +245,28 @@ func TestPartitionsTakeTurns(t *testing.T) {
 	})
 }
 
+func TestSmallPartitionsShareTurns(t *testing.T) {
+	var ranges []consumer.Range
+	for partition := range int32(100) {
+		ranges = append(ranges, between(partition, 0, 1))
+	}
+	e, err := Open(t.Context(), inFolder(t.TempDir(), datafile.Parquet, ranges))
+	must(t, err)
+	enough := errors.New("enough")
+	_, err = e.Run(t.Context(), func(ctx context.Context, pass *Pass) error {
+		for _, p := range pass.Turns(going) {
+			must(t, pass.Write(ctx, fetchOf(record(p.Index, 0))))
+		}
+		if turns := pass.Turns(going); len(turns) != maxTurns/leastShare {
+			t.Errorf("%d partitions are read at once", len(turns))
+		}
+		return enough
+	})
+	if !errors.Is(err, enough) {
+		t.Fatal(err)
+	}
+}
+
 // A second run of a shard takes the first's drafts for leftovers, and then dies.
 func TestARunSurvivesTheLossOfItsDraft(t *testing.T) {
 	dir, tp, passes := t.TempDir(), topic{sequence(100)}, 0

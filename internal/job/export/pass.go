@@ -16,7 +16,7 @@ import (
 
 const (
 	// Memory is about the most that a pass holds, apart from single records that are larger.
-	Memory = 96 << 20
+	Memory = 80 << 20
 
 	// blockSize is the size of a block before compression, unless the files are smaller.
 	blockSize = 4 << 20
@@ -27,6 +27,10 @@ const (
 	// maxTurns is how many partitions are read at once. Each has a block in memory and a draft on
 	// disk, and finishes files that a kill cannot take back.
 	maxTurns = 12
+
+	// A partition that looks too small to fill a block takes a share of a turn, and at least this.
+	// Reading many small ones is mostly waiting for their first requests.
+	leastShare = 0.25
 
 	// A partition gives up its turn to one that is waiting once it has finished a file and has been
 	// given minTurn bytes. All are thus read from their oldest records on, ahead of retention.
@@ -64,6 +68,7 @@ type Pass struct {
 
 	writers          map[Partition]*writer
 	reading, waiting []*writer
+	records, bytes   int // of the blocks so far
 
 	blockSize               int
 	compressing, publishing *semaphore.Weighted
@@ -112,10 +117,15 @@ func (p *Pass) Turns(stateOf func(Partition) State) []Partition {
 		}
 		return w.ended
 	})
-	for len(p.reading) < maxTurns && len(p.waiting) > 0 {
+	var taken float64
+	for _, w := range p.reading {
+		taken += w.share
+	}
+	for taken < maxTurns && len(p.waiting) > 0 {
 		w := p.waiting[0]
 		if p.waiting = p.waiting[1:]; !over(w) {
-			w.turnBytes = 0
+			w.turnBytes, w.share = 0, p.shareOf(w)
+			taken += w.share
 			w.cut.Store(false)
 			p.reading = append(p.reading, w)
 		}
@@ -125,6 +135,15 @@ func (p *Pass) Turns(stateOf func(Partition) State) []Partition {
 		turns = append(turns, w.partition)
 	}
 	return turns
+}
+
+// shareOf estimates how much of a block the rest of a partition will fill.
+func (p *Pass) shareOf(w *writer) float64 {
+	if p.records == 0 {
+		return 1
+	}
+	size := float64(w.until-w.next) * float64(p.bytes) / float64(p.records)
+	return min(max(size/blockSize, leastShare), 1)
 }
 
 // Write takes a poll's records, and keeps no reference to them.

@@ -26,6 +26,7 @@ type writer struct {
 	cuts        []int64 // the claimed ends that no record has passed
 	block       *block
 	turnBytes   int
+	share       float64 // of a turn, that it takes
 	ended       bool
 	appended    chan struct{} // closed once the steps so far are done
 
@@ -124,7 +125,7 @@ func (w *writer) submit() {
 	if p.compressing.Acquire(p.ctx, weight) != nil {
 		return
 	}
-	w.turnBytes += b.size
+	w.turnBytes, p.bytes, p.records = w.turnBytes+b.size, p.bytes+b.size, p.records+b.records
 	var size int
 	mayCut := len(w.cuts) == 0
 	w.inOrder(
