@@ -68,9 +68,13 @@ func (p *partition) usesStorage() bool {
 
 // awaitResume reports false if ctx ends while the partition is paused.
 func (p *partition) awaitResume(ctx context.Context) bool {
+	// A rebalance callback may just have paused it on the embedded client. Outside a group, that is
+	// left to polls and the periodic check: a copy of the set for each partition is quadratic.
+	if p.c.member != nil {
+		p.c.pausesChanged()
+	}
 	for {
 		p.c.mu.Lock()
-		p.c.syncPauses(time.Now())
 		paused := p.c.paused.has(p.key)
 		p.c.unlock()
 		if !paused {
