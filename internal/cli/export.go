@@ -120,7 +120,6 @@ func (e *exportFlags) run(cmd *cobra.Command) error {
 			return err
 		}
 	}
-	e.fromGiven = false // --from start has become offsets, and it is a loss if those are gone
 	result, err := job.Run(ctx, func(ctx context.Context, pass *export.Pass) error { return r.read(ctx, pass.Ranges(), pass) })
 	r.log.printFigures(fmt.Sprintf("wrote %s records in %s files, %s", humanize.Comma(result.Records), humanize.Comma(result.Files), size(result.Bytes)),
 		slog.Int64("records_written", result.Records), slog.Int64("files_written", result.Files), slog.Int64("bytes_written", result.Bytes))

@@ -9,7 +9,7 @@ import (
 
 // A turnTaker is a destination that wants only a few partitions at a time.
 type turnTaker interface {
-	Turns(stateOf func(export.Partition) export.State) []export.Partition
+	Turns(stateOf func(export.Partition) export.State, mayPause func(export.Partition) bool) []export.Partition
 }
 
 // startTurns pauses the partitions whose turn it is not. The function that it returns does so again.
@@ -28,8 +28,15 @@ func (p *poller) startTurns(dest turnTaker, ranges []consumer.Range) (update fun
 		}
 		return export.Stopped
 	}
+	// A paused partition gives up what it has read ahead from storage, but keeps a broker's reply.
+	// With many partitions, those would add up to far more than --memory.
+	readsStorage := func(partition export.Partition) bool {
+		return slices.ContainsFunc(p.client.Stats().Partitions, func(s consumer.PartitionStats) bool {
+			return s.Topic == partition.Topic && s.Partition == partition.Index && s.Source == consumer.FromStorage
+		})
+	}
 	update = func() {
-		turns := dest.Turns(stateOf)
+		turns := dest.Turns(stateOf, readsStorage)
 		if ended := without(reading, turns); len(ended) > 0 {
 			p.client.PauseFetchPartitions(ended)
 			for topic, partitions := range ended {

@@ -62,6 +62,7 @@ func fetchOf(records ...*kgo.Record) kgo.Fetches {
 }
 
 func going(Partition) State { return Going }
+func always(Partition) bool { return true }
 
 // read gives a pass its records a few at a time, and keeps to its turns.
 func (tp topic) read(ctx context.Context, pass *Pass) error {
@@ -72,7 +73,7 @@ func (tp topic) read(ctx context.Context, pass *Pass) error {
 		}
 	}
 	for {
-		turns := pass.Turns(going)
+		turns := pass.Turns(going, always)
 		if len(turns) == 0 {
 			return pass.Advance(ctx, rest, true)
 		}
@@ -214,6 +215,28 @@ func TestFilesAreAboutTheSizeAskedFor(t *testing.T) {
 	}
 }
 
+func TestAClaimedFileIsWrittenAgainInLargeBlocks(t *testing.T) {
+	dir, tp := t.TempDir(), topic{sequence(300)}
+	options := inFolder(dir, datafile.Parquet, []consumer.Range{between(0, 0, 300)})
+	options.FileSize = 1 << 30
+	first, err := tp.export(t.Context(), options)
+	must(t, err)
+	must(t, os.Remove(filepath.Join(dir, exported.Names(dir)[0])))
+	options.FileSize = 1000
+	if again, err := tp.export(t.Context(), options); err != nil || again != first {
+		t.Errorf("got %+v, want %+v: %v", again, first, err)
+	}
+}
+
+func TestTheRootOfANewVolumeCountsAsEmpty(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.Mkdir(filepath.Join(dir, "lost+found"), 0o700))
+	result, err := topic{sequence(5)}.export(t.Context(), inFolder(dir, datafile.Parquet, []consumer.Range{between(0, 0, 5)}))
+	if err != nil || result.Records != 5 {
+		t.Errorf("%+v: %v", result, err)
+	}
+}
+
 // No partition waits for another to be read to its end, since retention may not wait either.
 func TestPartitionsTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -227,14 +250,21 @@ func TestPartitionsTakeTurns(t *testing.T) {
 		enough := errors.New("enough")
 		_, err = e.Run(t.Context(), func(ctx context.Context, pass *Pass) error {
 			first, last, value := Partition{topicName, 0}, Partition{topicName, maxTurns}, make([]byte, 1<<20)
+			noise := make([]byte, 1<<20) // which fills a file
+			_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 			for offset := range int64(minTurn >> 20) {
-				if turns := pass.Turns(going); len(turns) != maxTurns || turns[0] != first {
+				if turns := pass.Turns(going, always); len(turns) != maxTurns || turns[0] != first {
 					t.Fatalf("at offset %d, the turns are %v", offset, turns)
 				}
 				must(t, pass.Write(ctx, fetchOf(&kgo.Record{Topic: topicName, Offset: offset, Value: value})))
 				synctest.Wait()
 			}
-			if turns := pass.Turns(going); slices.Contains(turns, first) || !slices.Contains(turns, last) {
+			if turns := pass.Turns(going, func(Partition) bool { return false }); turns[0] != first {
+				t.Errorf("a partition that may not be paused has lost its turn: %v", turns)
+			}
+			must(t, pass.Write(ctx, fetchOf(&kgo.Record{Topic: topicName, Offset: minTurn >> 20, Value: noise})))
+			synctest.Wait()
+			if turns := pass.Turns(going, always); slices.Contains(turns, first) || !slices.Contains(turns, last) {
 				t.Errorf("the turns are %v", turns)
 			}
 			return enough
@@ -254,10 +284,10 @@ func TestSmallPartitionsShareTurns(t *testing.T) {
 	must(t, err)
 	enough := errors.New("enough")
 	_, err = e.Run(t.Context(), func(ctx context.Context, pass *Pass) error {
-		for _, p := range pass.Turns(going) {
+		for _, p := range pass.Turns(going, always) {
 			must(t, pass.Write(ctx, fetchOf(record(p.Index, 0))))
 		}
-		if turns := pass.Turns(going); len(turns) != maxTurns/leastShare {
+		if turns := pass.Turns(going, always); len(turns) != maxTurns/leastShare {
 			t.Errorf("%d partitions are read at once", len(turns))
 		}
 		return enough
@@ -285,7 +315,8 @@ func TestARunSurvivesTheLossOfItsDraft(t *testing.T) {
 		}
 		return tp.read(ctx, pass)
 	})
-	if rows := exported.Read(t, dir); err != nil || passes != 2 || len(rows) != 100 {
+	// Later files may be published before the first one fails, and each gap then takes a pass.
+	if rows := exported.Read(t, dir); err != nil || passes < 2 || len(rows) != 100 {
 		t.Errorf("%d passes wrote %d rows: %v", passes, len(rows), err)
 	}
 }
@@ -296,9 +327,9 @@ func TestAPartitionThatFailsKeepsItsRecordsUnlessTheyWereTruncated(t *testing.T)
 	must(t, err)
 	failure := errors.New("failure")
 	_, err = e.Run(t.Context(), func(ctx context.Context, pass *Pass) error {
-		pass.Turns(going)
+		pass.Turns(going, always)
 		must(t, errors.Join(pass.Write(ctx, fetchOf(record(0, 0))), pass.Write(ctx, fetchOf(record(1, 0)))))
-		if turns := pass.Turns(func(p Partition) State { return []State{Stopped, Truncated}[p.Index] }); len(turns) > 0 {
+		if turns := pass.Turns(func(p Partition) State { return []State{Stopped, Truncated}[p.Index] }, always); len(turns) > 0 {
 			t.Errorf("the turns are %v", turns)
 		}
 		return errors.Join(failure, pass.Advance(ctx, pass.Ranges(), true))

@@ -99,7 +99,8 @@ func (p *Pass) Ranges() []consumer.Range { return p.ranges }
 
 // Turns returns the partitions to read now. The pass holds a block for each partition that it is
 // given records of, so the caller pauses the others. It asks again after each Write and Advance.
-func (p *Pass) Turns(stateOf func(Partition) State) []Partition {
+// A partition keeps its turn unless mayPause agrees, which is asked at most once for each file.
+func (p *Pass) Turns(stateOf func(Partition) State, mayPause func(Partition) bool) []Partition {
 	over := func(w *writer) bool {
 		switch stateOf(w.partition) {
 		case Stopped:
@@ -110,7 +111,7 @@ func (p *Pass) Turns(stateOf func(Partition) State) []Partition {
 		return w.ended
 	}
 	p.reading = slices.DeleteFunc(p.reading, func(w *writer) bool {
-		if !over(w) && len(p.waiting) > 0 && w.turnBytes >= minTurn && w.cut.Load() {
+		if !over(w) && len(p.waiting) > 0 && w.turnBytes >= minTurn && w.cut.Swap(false) && mayPause(w.partition) {
 			w.submit()
 			p.waiting = append(p.waiting, w)
 			return true

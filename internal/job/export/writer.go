@@ -73,13 +73,22 @@ func (w *writer) add(records []*kgo.Record) {
 		}
 		b := w.block
 		b.size, b.records, b.last = b.Add(r), b.records+1, kgo.EpochOffset{Epoch: r.LeaderEpoch, Offset: r.Offset}
-		if w.next = r.Offset + 1; b.size >= w.pass.blockSize {
+		if w.next = r.Offset + 1; b.size >= w.fullBlock() {
 			w.submit()
 		}
 	}
 	if w.next == w.until {
 		w.end()
 	}
+}
+
+// fullBlock is the size at which a block is submitted. A claimed file may be far larger than this
+// run's, and small blocks would then give it more row groups than a footer can number.
+func (w *writer) fullBlock() int {
+	if len(w.cuts) > 0 {
+		return blockSize
+	}
+	return w.pass.blockSize
 }
 
 // passCuts finishes the files whose claimed end is at or before offset.
