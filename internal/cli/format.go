@@ -9,19 +9,25 @@ import (
 
 const defaultFormat = `%v\n`
 
-// A format appends one record to a buffer. It is nil to print nothing.
-type format func(b []byte, p *kgo.FetchPartition, r *kgo.Record) []byte
+// A format turns records into text. It is nil to print nothing.
+type format struct {
+	// appendAll adds one partition's records to a block.
+	appendAll func(*block, *kgo.FetchPartition)
 
-func parseFormat(text string) (format, error) {
+	// parallel is true if that is slow, and may be done for several blocks at once.
+	parallel bool
+}
+
+func parseFormat(text string) (*format, error) {
 	switch word := strings.ToLower(strings.TrimSpace(text)); {
 	case word == "none":
 		return nil, nil
 	case word == "json":
-		return func(b []byte, _ *kgo.FetchPartition, r *kgo.Record) []byte { return appendJSON(b, r) }, nil
+		return &format{appendAll: appendJSON, parallel: true}, nil
 	case text == defaultFormat:
-		return func(b []byte, _ *kgo.FetchPartition, r *kgo.Record) []byte {
+		return recordByRecord(func(b []byte, _ *kgo.FetchPartition, r *kgo.Record) []byte {
 			return append(append(b, r.Value...), '\n')
-		}, nil
+		}), nil
 	case !strings.Contains(text, "%"):
 		return nil, errors.New(`want json, none, or a layout such as '%p %o %v\n'`)
 	}
@@ -29,5 +35,14 @@ func parseFormat(text string) (format, error) {
 	if err != nil {
 		return nil, err
 	}
-	return formatter.AppendPartitionRecord, nil
+	return recordByRecord(formatter.AppendPartitionRecord), nil // in order, since %i counts the calls
+}
+
+func recordByRecord(appendRecord func([]byte, *kgo.FetchPartition, *kgo.Record) []byte) *format {
+	return &format{appendAll: func(b *block, p *kgo.FetchPartition) {
+		for _, r := range p.Records {
+			b.text = appendRecord(b.text, p, r)
+			b.ends = append(b.ends, len(b.text))
+		}
+	}}
 }

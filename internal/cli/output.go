@@ -10,14 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const (
-	// outputBuffer is small enough to stay in a core's cache.
-	outputBuffer = 128 << 10
-
-	// recordTimeout is how much longer a write goes on to finish a record that a
-	// pipe has taken only part of.
-	recordTimeout = 2 * time.Second
-)
+// recordTimeout is how much longer a write goes on to finish a record that a pipe has
+// taken only part of.
+const recordTimeout = 2 * time.Second
 
 // positions gives a place in each of some partitions.
 type positions map[partitionKey]kgo.EpochOffset
@@ -37,15 +32,15 @@ func (ps positions) byTopic() map[string]map[int32]kgo.EpochOffset {
 // moment which of them have been written whole.
 type output struct {
 	sink   *sink
-	format format
+	format *format
 
 	// poll holds total records over all its partitions. Counting through them in order,
 	// the sink has taken the first written records in full.
 	poll           []kgo.FetchTopicPartition
 	total, written int
 
-	// The next record to be formatted is poll[part].Records[record].
-	part, record int
+	formatter formatter
+	block     *block // that buf and ends are part of, if any
 
 	// buf holds formatted records, and ends has the position in buf at which each one
 	// ends. The sink has taken buf[:sent], and whole is the number of complete records
@@ -63,7 +58,7 @@ func (o *output) idle() bool { return o.written == o.total && o.sent == len(o.bu
 
 // take starts on a poll. The output must be idle.
 func (o *output) take(fetches kgo.Fetches) {
-	o.poll, o.total, o.written, o.part, o.record = o.poll[:0], 0, 0, 0, 0
+	o.poll, o.total, o.written = o.poll[:0], 0, 0
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 		if len(p.Records) > 0 {
 			o.poll, o.total = append(o.poll, p), o.total+len(p.Records)
@@ -71,7 +66,9 @@ func (o *output) take(fetches kgo.Fetches) {
 	})
 	if o.format == nil {
 		o.written = o.total
+		return
 	}
+	o.formatter.start(o.poll)
 }
 
 // write prints records for about so long, or until ctx ends or none is left.
@@ -95,18 +92,13 @@ func (o *output) write(ctx context.Context, period time.Duration) error {
 	return nil
 }
 
-// fill formats the next records into the empty buffer.
+// fill puts the next records in the buffer, once the sink has taken all of it.
 func (o *output) fill() {
-	buf, ends := o.buf[:0], o.ends[:0]
-	for o.part < len(o.poll) && len(buf) < outputBuffer {
-		p := &o.poll[o.part].FetchPartition
-		buf = o.format(buf, p, p.Records[o.record])
-		ends = append(ends, len(buf))
-		if o.record++; o.record == len(p.Records) {
-			o.part, o.record = o.part+1, 0
-		}
+	if o.block != nil {
+		o.formatter.recycle(o.block)
 	}
-	o.buf, o.ends, o.sent, o.whole, o.leftover = buf, ends, 0, 0, false
+	o.block = o.formatter.next(o.format)
+	o.buf, o.ends, o.sent, o.whole, o.leftover = o.block.text, o.block.ends, 0, 0, false
 }
 
 // send makes one write, of as many whole records as the sink has room for.

@@ -104,3 +104,24 @@ func TestDroppedPollStillFinishesItsLine(t *testing.T) {
 		t.Errorf("it printed %q, and reached %v", w.String(), out.reached())
 	}
 }
+
+func TestBlocksThatAreFormattedAheadKeepTheirOrder(t *testing.T) {
+	format, _ := parseFormat("json")
+	values := make([]string, 20_000)
+	for i := range values {
+		values[i] = strings.Repeat(`"a`, i%200)
+	}
+	var w strings.Builder
+	out := &output{sink: newSink(&w), format: format}
+	out.take(pollOf(values...))
+	out.fill()
+	if err := out.send(); err != nil {
+		t.Fatal(err)
+	}
+	records := pollOf(values...).Records()
+	want := string(jsonOf(records[:out.written]...)) + string(jsonOf(records...))
+	out.drop() // with blocks under way
+	if out.mustPrint(t, values...); w.String() != want {
+		t.Errorf("it printed %d bytes that differ from the %d wanted", w.Len(), len(want))
+	}
+}

@@ -33,10 +33,13 @@ func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 		pinned int64
 		seen   sample
 	)
-	for range count {
+	for ; count > 0; count-- {
 		b := &j.batches[0]
 		before, inflated := len(c.slab.Records), c.slab.Decompressed()
-		if failure := s.decodeBatch(c, &decoder, b, min(b.LastOffset+1, j.next)); failure != nil {
+		if failure := s.decodeBatch(c, &decoder, b, min(b.LastOffset+1, j.next)); failure != nil && b.joined {
+			count += s.separateFirst(j)
+			continue
+		} else if failure != nil {
 			err = b.stoppedBy(failure)
 			break
 		}
@@ -109,7 +112,11 @@ func (s *stream) decodeBatch(c *Chunk, decoder *logformat.Decoder, b *jobBatch, 
 		offsets -= own
 	} else {
 		records, inflated := len(c.slab.Records), c.slab.Decompressed()
-		if err := decoder.Decode(c.slab, b.data, c.Next, next); err != nil {
+		decode := (*logformat.Decoder).Decode
+		if b.joined {
+			decode = decodeJoined
+		}
+		if err := decode(decoder, c.slab, b.data, c.Next, next); err != nil {
 			return err
 		}
 		records = len(c.slab.Records) - records

@@ -16,6 +16,8 @@ type batch struct {
 	data []byte  // nil at a span's end
 	buf  *buffer // holds data; whoever has the batch releases it
 	at   cursor  // where it begins
+
+	joined bool // it is several batches: see framer.join
 }
 
 func (b *batch) endsSpan() bool { return b.data == nil }

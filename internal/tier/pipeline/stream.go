@@ -135,6 +135,9 @@ func (s *stream) turn() error {
 		case b.endsSpan():
 			s.framed = b.at.span.loc.Until
 		default:
+			if !s.Raw && !s.BatchMetrics && !s.gate.holding() {
+				s.framer.join(&b, s.Until)
+			}
 			s.framed = b.LastOffset + 1
 		}
 		if err := s.gate.push(b); err != nil {

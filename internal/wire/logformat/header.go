@@ -68,6 +68,11 @@ func (h Header) Control() bool { return h.Attributes&attrControl != 0 }
 // Compressed reports whether the batch's records are compressed.
 func (h Header) Compressed() bool { return h.Attributes&attrCodec != 0 }
 
+// Plain reports whether the batch is of magic 2, uncompressed, and outside any transaction.
+func (h *Header) Plain() bool {
+	return h.Magic == 2 && h.Attributes&(attrCodec|attrTransactional|attrControl) == 0
+}
+
 func (h Header) codec() kgo.CompressionCodecType {
 	return kgo.CompressionCodecType(h.Attributes & attrCodec)
 }
