@@ -57,6 +57,7 @@ func startStore(b *testing.B, dir string) *store {
 	trusted := filepath.Join(b.TempDir(), "store.pem")
 	must(b, os.WriteFile(trusted, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw}), 0o600))
 	b.Setenv("SSL_CERT_FILE", trusted)
+	b.Setenv("AWS_CA_BUNDLE", trusted)
 	b.Setenv("SSL_CERT_DIR", filepath.Dir(trusted))
 	return s
 }
