@@ -39,14 +39,16 @@ func (f *fetch) forBroker(routes map[route]bool, allowance int32) *kmsg.FetchReq
 	// Probes follow a topic's other partitions, and topics with only probes go last, since only
 	// the first partition with data gets a batch of any size.
 	var late []kmsg.FetchRequestTopic
-	parts := f.parts
+	parts, stretch := f.parts, f.brokerStretch(req.MaxBytes)
 	for _, topic := range f.req.Topics {
 		var plain, probes []kmsg.FetchRequestTopicPartition
 		for _, p := range parts[:len(topic.Partitions)] {
 			if p.probed() {
 				probes = append(probes, p.probe())
 			} else {
-				plain = append(plain, p.FetchRequestTopicPartition)
+				asked := p.FetchRequestTopicPartition
+				asked.PartitionMaxBytes *= stretch
+				plain = append(plain, asked)
 			}
 		}
 		parts, topic.Partitions = parts[len(topic.Partitions):], append(plain, probes...)
@@ -58,6 +60,19 @@ func (f *fetch) forBroker(routes map[route]bool, allowance int32) *kmsg.FetchReq
 	}
 	req.Topics = append(req.Topics, late...)
 	return &req
+}
+
+// brokerStretch returns how many times the client's limit each partition may have from the
+// broker. It stays at 1 unless the reply has room for all, so that none is crowded out.
+func (f *fetch) brokerStretch(room int32) int32 {
+	var asked int64
+	for _, p := range f.parts {
+		if p.route == toFallback || p.PartitionMaxBytes <= 0 {
+			return 1
+		}
+		asked += int64(p.PartitionMaxBytes)
+	}
+	return int32(min(max(int64(room)/max(asked, 1), 1), partitionStretch))
 }
 
 func (p *fetchPart) probe() kmsg.FetchRequestTopicPartition {

@@ -309,3 +309,23 @@ func applyAborted(t *testing.T, p kmsg.FetchResponseTopicPartition, queued bool)
 	}
 	return kept
 }
+
+func TestTheTailIsStretchedOnlyWhereTheReplyHasRoom(t *testing.T) {
+	inBubble(t, embedded.Options{}, Config{}, 2, func(t *testing.T, r *rig) {
+		w := r.dial()
+		w.fetchRecords(fetchOf(200, 200))
+		var limit int32
+		r.OnReply(func(_ int32, req kmsg.Request, _ kmsg.Response) {
+			if fetch, ok := req.(*kmsg.FetchRequest); ok && fetch.Topics[0].Partitions[0].FetchOffset == 200 {
+				limit = fetch.Topics[0].Partitions[0].PartitionMaxBytes
+			}
+		})
+		for maxBytes, want := range map[int32]int32{1 << 20: 1 << 20, 5 << 20: 2 << 20, 50 << 20: 4 << 20} {
+			req := fetchOf(200, 200)
+			req.MaxBytes = maxBytes
+			if w.fetchRecords(req); limit != want {
+				t.Errorf("with %d bytes for the reply, the broker was asked for %d of a partition, want %d", maxBytes, limit, want)
+			}
+		}
+	})
+}
