@@ -87,9 +87,6 @@ const (
 	escapePiece = 4 << 10
 	stride      = 64
 
-	// shortRun is how many bytes one fixed move copies, from one escape to the next.
-	shortRun = 32
-
 	eachByte = 0x0101010101010101
 )
 
@@ -147,19 +144,26 @@ func (e *escaper) appendPiece(b []byte, size int) []byte {
 		var from, to uint // the masks below change nothing, but spare the bounds checks
 		for marks := markEscapes(in) & (1<<length - 1); marks != 0; marks &= marks - 1 {
 			next := uint(bits.TrailingZeros64(marks))
-			*(*[shortRun]byte)(out[to%room:]) = [shortRun]byte(in[from%stride:])
-			if next-from > shortRun {
-				*(*[stride]byte)(out[to%room:]) = [stride]byte(in[from%stride:])
-			}
+			move(out[to%room:], in[from%stride:], next-from)
 			escape := escapes[in[next%stride]]
 			to += next - from
 			binary.LittleEndian.PutUint64(out[to%room:], escape)
 			from, to = next+1, to+uint(escape>>56)
 		}
-		*(*[stride]byte)(out[to%room:]) = [stride]byte(in[from%stride:])
+		move(out[to%room:], in[from%stride:], length-from)
 		n += int(to + length - from)
 	}
 	return b[:n]
+}
+
+// move copies at least n bytes, of at most a stride. Fixed sizes compile to a few instructions.
+func move(to, from []byte, n uint) {
+	*(*[16]byte)(to) = [16]byte(from)
+	*(*[16]byte)(to[16:]) = [16]byte(from[16:])
+	if n > 32 {
+		*(*[16]byte)(to[32:]) = [16]byte(from[32:])
+		*(*[16]byte)(to[48:]) = [16]byte(from[48:])
+	}
 }
 
 // markEscapes returns a bit for each byte of a stride. It is set for a control character, a

@@ -3,7 +3,6 @@ package logformat
 import (
 	"errors"
 	"slices"
-	"time"
 	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -88,7 +87,7 @@ func (d *Decoder) decodeBatch(dst *Slab, h *Header, body []byte, from, until int
 		records = dst.records.free()[:most]
 		n, err = d.decodeRecords(dst, records, h, body, from, until)
 	}
-	if errors.Is(err, errNoRoom) {
+	if err == errNoRoom { //nolint:errorlint // it is never wrapped
 		return &SlabFullError{Records: most, Headers: countHeaders(body), DecompressedBytes: inflated}
 	} else if err != nil {
 		return err
@@ -118,127 +117,6 @@ func countHeaders(body []byte) (headers int) {
 		headers += int(count)
 	}
 	return min(headers, wire.MaxHeaders)
-}
-
-// decodeRecords checks every record of body, stores those within the range in
-// out, and returns their number.
-func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []byte, from, until int64) (int, error) {
-	var (
-		attrs      = recordAttrs(uint8(h.Attributes) &^ attrNoTimestamp)
-		createTime = h.Attributes&attrLogAppendTime == 0
-		millis     = h.MaxTimestamp
-		timestamp  = time.UnixMilli(millis)
-		kept, pos  int
-		allHeaders int64
-	)
-	for index := range h.Count {
-		n, i := shortVarint(body, pos)
-		if i < 0 {
-			n, i = varint(body, pos, bits32)
-		}
-		var b []byte
-		b, pos = span(body, i, n)
-
-		timeDelta, i := shortVarint(b, 1)
-		offsetDelta, i := shortVarint(b, i)
-		n, i = shortVarint(b, i)
-		key, i := span(b, i, n)
-		n, i = shortVarint(b, i)
-		value, i := span(b, i, n)
-		headerCount, i := shortVarint(b, i)
-		if i < 0 {
-			if timeDelta, offsetDelta, key, value, headerCount, i = longFields(b); i < 0 {
-				return 0, corruptf("record %d of %d is cut short or has a bad length", index, h.Count)
-			}
-		}
-
-		offset := h.BaseOffset + offsetDelta
-		if offset > h.LastOffset {
-			// Refuse it: the Java consumer would skip some later records, and which ones
-			// depends on where its fetches end.
-			return 0, corruptf("record %d has offset %d, outside %d to %d", index, offset, h.BaseOffset, h.LastOffset)
-		}
-
-		var headers []kgo.RecordHeader
-		if headerCount != 0 {
-			if headerCount < 0 || headerCount > int64((len(b)-i)/minHeaderSize) {
-				return 0, corruptf("record %d: %d headers cannot fit in %d bytes", index, headerCount, len(b)-i)
-			}
-			if allHeaders += headerCount; allHeaders > wire.MaxHeaders {
-				return 0, unsupportedf("headers are past the limit of %d", wire.MaxHeaders)
-			}
-			if !dst.headers.ensure(int(headerCount), dst) {
-				return 0, errNoRoom
-			}
-			headers = dst.headers.take(int(headerCount))
-			if i = decodeHeaders(headers, &dst.keys, b, i); i < 0 {
-				return 0, corruptf("record %d has a header with a bad length", index)
-			}
-		}
-		if i != len(b) {
-			return 0, corruptf("record %d has %d bytes left over", index, len(b)-i)
-		}
-		if offset < from {
-			continue
-		}
-		// A broker does not check the offsets within an uncompressed batch, so they may repeat.
-		if from = offset + 1; offset >= until {
-			continue
-		}
-
-		if createTime && h.BaseTimestamp+timeDelta != millis {
-			millis = h.BaseTimestamp + timeDelta
-			timestamp = time.UnixMilli(millis)
-		}
-		// Field by field, since assigning a literal builds it and then copies it.
-		r := &out[kept]
-		kept++
-		r.Key, r.Value, r.Headers = key, value, headers
-		r.Timestamp = timestamp
-		r.Topic, r.Partition = d.Topic, d.Partition
-		r.Attrs = attrs
-		r.ProducerEpoch, r.ProducerID = h.ProducerEpoch, h.ProducerID
-		r.LeaderEpoch, r.Offset = h.LeaderEpoch, offset
-		r.Context = nil
-	}
-	if pos != len(body) {
-		return 0, corruptf("%d bytes follow the last of %d records", len(body)-pos, h.Count)
-	}
-	return kept, nil
-}
-
-// longFields reads a record up to its headers, whatever the size of its varints.
-// Kafka takes any negative length of a key or value for null.
-func longFields(b []byte) (timeDelta, offsetDelta int64, key, value []byte, headerCount int64, i int) {
-	if timeDelta, i = varint(b, 1, bits64); i == 11 && b[10] > 1 { // a tenth byte has room for one bit
-		i = -1
-	}
-	offsetDelta, i = varint(b, i, bits32)
-	n, i := varint(b, i, bits32)
-	key, i = span(b, i, max(n, -1))
-	n, i = varint(b, i, bits32)
-	value, i = span(b, i, max(n, -1))
-	headerCount, i = varint(b, i, bits32)
-	return timeDelta, offsetDelta, key, value, headerCount, i
-}
-
-// decodeHeaders fills out from b[i:] and returns the next position, or -1.
-func decodeHeaders(out []kgo.RecordHeader, keys *keyTable, b []byte, i int) int {
-	for place := range out {
-		var (
-			n          int64
-			key, value []byte
-		)
-		n, i = varint(b, i, bits32)
-		key, i = span(b, i, n)
-		n, i = varint(b, i, bits32)
-		value, i = span(b, i, max(n, -1))
-		if i < 0 || key == nil {
-			return -1
-		}
-		out[place].Key, out[place].Value = keys.intern(key, place), value
-	}
-	return i
 }
 
 // recordAttrs converts the stored byte, which is all that a kgo.RecordAttrs

@@ -135,6 +135,8 @@ func (h *Header) Parse(b []byte) error {
 	return nil
 }
 
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
 // ParseVerified returns the header of what must be exactly one whole batch with the right CRC.
 func ParseVerified(batch []byte) (h Header, err error) {
 	err = h.parseVerified(batch)
@@ -152,7 +154,7 @@ func (h *Header) parseVerified(batch []byte) error {
 	}
 	var got, want uint32
 	if h.Magic == 2 {
-		got, want = crc32.Checksum(batch[21:], crc32.MakeTable(crc32.Castagnoli)), uint32(int32At(batch, 17))
+		got, want = crc32.Checksum(batch[21:], castagnoli), uint32(int32At(batch, 17))
 	} else {
 		got, want = crc32.ChecksumIEEE(batch[magicAt:]), uint32(int32At(batch, 12))
 	}
