@@ -70,7 +70,8 @@ func FuzzJSON(f *testing.F) {
 	}
 	f.Add(long)
 	f.Add(long[: len(long)/2 : len(long)/2])
-	f.Add(bytes.Repeat([]byte{0}, 3*escapePiece))
+	f.Add(bytes.Repeat([]byte{0}, 3*stride))
+	f.Add(bytes.Repeat([]byte{'"'}, 3*stride))
 	f.Add([]byte("\xed\xa0\x80"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		want := &kgo.Record{Topic: "t", Timestamp: time.UnixMilli(1), Value: data, Headers: []kgo.RecordHeader{{Key: string(data)}}}

@@ -2,7 +2,6 @@ package s3
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 
@@ -62,7 +61,7 @@ func Open(ctx context.Context, bucket string, options Options) (*Store, error) {
 	transport := httpstore.NewTransport()
 	if loaded, ok := cfg.HTTPClient.(*awshttp.BuildableClient); ok {
 		if loadedTLS := loaded.GetTransport().TLSClientConfig; loadedTLS != nil {
-			transport.TLSClientConfig = &tls.Config{RootCAs: loadedTLS.RootCAs} // from AWS_CA_BUNDLE
+			transport.TLSClientConfig.RootCAs = loadedTLS.RootCAs // from AWS_CA_BUNDLE
 		}
 	}
 	store := New(awss3.NewFromConfig(cfg, func(o *awss3.Options) {

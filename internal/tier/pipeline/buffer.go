@@ -56,6 +56,18 @@ func (b *buffer) release() {
 	}
 }
 
+// prefetch brings downloaded bytes, which have left the cache, back into it. These loads do
+// not depend on each other, so they overlap better than those of a CRC or a parser.
+//
+//go:noinline
+func prefetch(b []byte) (unused byte) {
+	const cacheLine = 64
+	for i := 0; i < len(b); i += cacheLine {
+		unused ^= b[i]
+	}
+	return unused
+}
+
 // newSlab returns a recycled slab, or a new one if that is much larger than the grant.
 func (e *Engine) newSlab(grant int64) *logformat.Slab {
 	if s, ok := e.slabs.Get().(*logformat.Slab); ok && s.Size() <= max(grant, e.jobSize)*3/2 {

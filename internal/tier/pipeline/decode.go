@@ -36,6 +36,7 @@ func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 	for ; count > 0; count-- {
 		b := &j.batches[0]
 		before, inflated := len(c.slab.Records), c.slab.Decompressed()
+		b.prefetch()
 		if failure := s.decodeBatch(c, &decoder, b, min(b.LastOffset+1, j.next)); failure != nil && b.joined {
 			count += s.separateFirst(j)
 			continue

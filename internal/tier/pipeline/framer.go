@@ -28,6 +28,13 @@ func (b *batch) release() {
 	}
 }
 
+// prefetch is for a batch whose CRC is about to be checked, unless it is too large for a cache.
+func (b *batch) prefetch() {
+	if !b.joined && b.Size <= 1<<20 {
+		prefetch(b.data)
+	}
+}
+
 // fail says where a batch that could not be used is.
 func (b *batch) fail(err error) error {
 	return b.at.span.fail(fmt.Errorf("batch at position %d: %w", b.at.pos, err))

@@ -33,6 +33,7 @@ func (f *framer) join(b *batch, until int64) {
 	loc := f.at.span.loc
 	until = min(until, loc.Until, f.at.sequence.end+1)
 	rest := f.rest[:min(int64(len(f.rest)), f.engine.pieceSize/joinShare)]
+	prefetch(rest) // each header is found through the one before, so they would miss the cache one by one
 	var (
 		h     logformat.Header
 		size  int

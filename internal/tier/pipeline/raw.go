@@ -45,6 +45,7 @@ func (s *stream) check(j *job) (*Chunk, error) {
 	c.Raw = make([]RawBatch, 0, len(j.batches))
 	for ; len(j.batches) > 0; j.batches = j.batches[1:] {
 		b := &j.batches[0]
+		b.prefetch()
 		if err := recordbatch.Verify(b.data); err != nil {
 			return c, b.fail(err)
 		}

@@ -3,6 +3,7 @@
 package httpstore
 
 import (
+	"crypto/tls"
 	"net/http"
 	"net/url"
 	"slices"
@@ -13,13 +14,15 @@ import (
 const idleConnections = 512
 
 // NewTransport returns a transport for many parallel ranged reads. It speaks
-// only HTTP/1.1, since HTTP/2 would put them all on one connection.
+// only HTTP/1.1, since HTTP/2 would put them all on one connection. Later connections
+// resume the TLS session of an earlier one, which saves both sides a signature.
 func NewTransport() *http.Transport {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	return &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         newSpreadingDialer().DialContext,
+		TLSClientConfig:     &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		TLSHandshakeTimeout: 10 * time.Second,
 		Protocols:           &protocols,
 		DisableCompression:  true,
