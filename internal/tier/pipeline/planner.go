@@ -15,9 +15,11 @@ const (
 	firstPieceShare = 16
 
 	// A download's window is the most bytes that it may have in flight. It starts at this
-	// many pieces, and grows by growth bytes for each byte that the framer takes.
-	firstWindowPieces = 4
-	growth            = 4
+	// many pieces, and grows by growth bytes for each byte that the framer takes. A read
+	// from a segment's start is taken for a backfill, not a seek, and begins wider.
+	firstWindowPieces    = 4
+	backfillWindowPieces = 16
+	growth               = 4
 
 	// A turn lasts for at least this many pieces, or batches if those are larger.
 	turnLength = 8
@@ -128,6 +130,8 @@ func (d *download) beginTurn(s *span, size int64) (int64, error) {
 		// A short read, such as a probe: fetch about what it needs.
 		perOffset := float64(segment.Size) / float64(segment.EndOffset-segment.StartOffset+1)
 		d.window.Store(min(d.window.Load(), size+int64(perOffset*float64(d.until-s.loc.From))))
+	} else if s.start == 0 && d.lane == d.engine.reads {
+		d.window.Store(backfillWindowPieces * d.engine.pieceSize)
 	}
 	reserve := max(d.engine.pieceSize, s.reader.ChunkSize())
 	if rest := segment.Size - s.start; rest < reserve+reserve/2 {
