@@ -148,18 +148,15 @@ func (p *partition) take(limit int, room *int64, loans *[]*loan) kgo.FetchPartit
 		p.popEmpty()
 		return out
 	}
-	for len(p.queue) > 0 && p.queue[0].err == nil && len(out.Records) < limit && *room > 0 {
+	runs := make([][]*kgo.Record, 0, 8)
+	for len(p.queue) > 0 && p.queue[0].err == nil && limit > 0 && *room > 0 {
 		e := p.queue[0]
-		n := min(len(e.records), limit-len(out.Records))
+		n := min(len(e.records), limit)
 		records, bytes := e.records[:n:n], e.bytes
 		if n < len(e.records) {
 			bytes = pipeline.Payload(records)
 		}
-		if out.Records == nil {
-			out.Records = records
-		} else {
-			out.Records = append(out.Records, records...)
-		}
+		runs, limit = append(runs, records), limit-n
 		if e.broker != nil {
 			out.HighWatermark, out.LastStableOffset, out.LogStartOffset = e.highWatermark, e.lastStable, e.logStart
 		}
@@ -178,6 +175,11 @@ func (p *partition) take(limit int, room *int64, loans *[]*loan) kgo.FetchPartit
 			*room -= e.size
 			p.popEmpty()
 		}
+	}
+	if len(runs) == 1 {
+		out.Records = runs[0]
+	} else {
+		out.Records = slices.Concat(runs...)
 	}
 	return out
 }

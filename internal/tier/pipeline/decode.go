@@ -45,6 +45,7 @@ func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 			break
 		}
 		seen.add(b.Header, c.slab.Decompressed()-inflated)
+		seen.addRecords(c.slab.Records[before:])
 		kept := len(c.slab.Records) > before
 		if !kept || !b.Compressed() {
 			pinned += int64(b.Size) // even a dropped batch, as it shares a buffer with the others
@@ -61,8 +62,8 @@ func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 	}
 	j.from = c.Next
 
-	c.Records = c.slab.Records
-	c.Bytes = s.estimator.learn(seen, c.Records)
+	c.Records, c.Bytes = c.slab.Records, seen.payload
+	s.estimator.learn(seen)
 	size := c.slab.Size() + pinned
 	if c.Next == c.From {
 		c.Recycle()

@@ -76,8 +76,17 @@ func (e *estimator) guess(h recordbatch.Header) (f footprint) {
 	return f
 }
 
-// A sample sums up the compressed batches of one slab.
-type sample struct{ stored, inflated, largest int64 }
+// A sample sums up the batches of one slab.
+type sample struct {
+	stored, inflated, largest int64 // of those that are compressed
+	records, headers, payload int64
+}
+
+// addRecords is best called for each batch, while its records are still in the cache.
+func (s *sample) addRecords(records []*kgo.Record) {
+	payload, headers := measure(records)
+	s.records, s.headers, s.payload = s.records+int64(len(records)), s.headers+int64(headers), s.payload+payload
+}
 
 func (s *sample) add(h recordbatch.Header, inflated int64) {
 	if inflated > 0 {
@@ -85,18 +94,15 @@ func (s *sample) add(h recordbatch.Header, inflated int64) {
 	}
 }
 
-// learn takes in what one slab came to. It returns the records' [Payload], which saves its
-// caller a second pass over them.
-func (e *estimator) learn(s sample, records []*kgo.Record) (payload int64) {
+// learn takes in what one slab came to.
+func (e *estimator) learn(s sample) {
 	if s.stored > 0 {
 		updateEstimate(&e.ratio, 16*s.inflated/s.stored+1)
 		e.largest.Store(max(e.largest.Load(), s.largest))
 	}
-	payload, headers := measure(records)
-	if len(records) > 0 {
-		updateEstimate(&e.headers, int64(16*headers/len(records)))
+	if s.records > 0 {
+		updateEstimate(&e.headers, 16*s.headers/s.records)
 	}
-	return payload
 }
 
 // updateEstimate moves guess towards seen. It rises at once and falls slowly, because a

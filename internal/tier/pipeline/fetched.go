@@ -127,7 +127,8 @@ func (d *FetchDecoder) Decode(s Slice) (out Fetched) {
 	case len(r.batches) == 0:
 		d.replies[0], d.replies = nil, d.replies[1:]
 	}
-	d.estimator.learn(seen, slab.Records)
+	seen.addRecords(slab.Records)
+	d.estimator.learn(seen)
 	out.Records = slab.Records
 	return out
 }

@@ -14,7 +14,7 @@ const usualHead = 16
 // A builder makes the records of one batch, with from <= offset < until.
 type builder struct {
 	*Decoder
-	*Header
+	Header      // a pointer would make the caller allocate it
 	from, until int64
 
 	timeDelta int64 // of the last record
@@ -94,7 +94,7 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 	if h.Attributes&attrLogAppendTime != 0 {
 		first = h.MaxTimestamp
 	}
-	build := builder{Decoder: d, Header: h, from: from, until: until, timestamp: time.UnixMilli(first)}
+	build := builder{Decoder: d, Header: *h, from: from, until: until, timestamp: time.UnixMilli(first)}
 	for index := int32(0); index < h.Count; index++ {
 		if allHeaders == 0 {
 			count, size := build.decodeUsual(out[kept:min(len(out), kept+int(h.Count-index))], body[pos:])
