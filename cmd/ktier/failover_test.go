@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/consumer"
@@ -225,8 +226,12 @@ func (f *failover) groupAt(id int32, prefix string) (group string) {
 
 // checkCommits fails unless a group has committed exactly the records that were printed.
 func (f *failover) checkCommits(group string, printed polltest.Records) {
-	commits, err := f.Admin().FetchOffsets(polltest.Context(f.t), group)
-	must(f.t, errors.Join(err, commits.Error()))
+	var commits kadm.OffsetResponses
+	polltest.Eventually(f.t, "the group's new coordinator answers", func() bool {
+		var err error
+		commits, err = f.Admin().FetchOffsets(f.t.Context(), group)
+		return errors.Join(err, commits.Error()) == nil
+	})
 	for partition, records := range printed {
 		if commit, _ := commits.Lookup(failoverTopic, partition); commit.At != records[len(records)-1].Offset+1 {
 			f.t.Errorf("partition %d was printed up to offset %d, and its commit is %d", partition, records[len(records)-1].Offset, commit.At)
