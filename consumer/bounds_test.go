@@ -173,6 +173,27 @@ func TestStartBeforeATrimmedLogIsALoss(t *testing.T) {
 	}
 }
 
+func TestALimitedPollLeavesNoLossAtAStartBehind(t *testing.T) {
+	inWorld(t, embedded.Options{}, 2, func(w *world) {
+		w.fill(3)
+		w.must(w.topic.Partition(1).SetLogStart(250))
+		from := func(partition int32) map[string]map[int32]kgo.Offset {
+			return map[string]map[int32]kgo.Offset{worldTopic: {partition: kgo.NewOffset().At(5)}}
+		}
+		cl := w.clientOver(w.reader(), kgo.ConsumePartitions(from(0)), consumer.ReportLoss(true))
+		time.Sleep(time.Second) // the whole partition is ready before the trimmed one starts
+		cl.AddConsumePartitions(from(1))
+		time.Sleep(time.Second)
+		fetches := cl.PollRecords(w.Context(), 1)
+		if _, lost := errors.AsType[*consumer.LostError](fetches.Err()); !lost || fetches.NumRecords() != 1 {
+			w.Errorf("got %d records and %v", fetches.NumRecords(), fetches.Err())
+		}
+		if _, known := cl.Checkpoint(); !known {
+			w.Error("the record that was polled cannot be saved in a checkpoint")
+		}
+	})
+}
+
 func TestGroupCommitsNoEndPastALossThatStopsTheCaller(t *testing.T) {
 	inWorld(t, embedded.Options{}, 1, func(w *world) {
 		w.fill(3)

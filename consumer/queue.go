@@ -39,7 +39,13 @@ func (p *partition) enqueue(ctx context.Context, e *entry) {
 	p.queue, p.tail = append(p.queue, e), e.next
 	p.popEmpty()
 	if len(p.queue) > 0 && !p.inReady {
-		c.ready, p.inReady = append(c.ready, p), true
+		// An error goes first, so that a poll with a limit does not leave it behind. Checkpoint
+		// is unknown until a poll has returned the loss at each partition's start.
+		place := len(c.ready)
+		if e.err != nil {
+			place = 0
+		}
+		c.ready, p.inReady = slices.Insert(c.ready, place, p), true
 	}
 	if len(p.queue) > 0 || p.finished() {
 		c.wake()

@@ -76,14 +76,16 @@ func TestN(t *testing.T) {
 	p.read(440)
 	p.signal(os.Interrupt).wait().want(1, "interrupted")
 
-	// The loss at each partition's start must not keep the first record from being counted.
-	for _, p := range w.topic.Partitions() {
+	// The loss at a partition's start must not keep the first record from being counted.
+	starts := []int64{5, 5}
+	for i, p := range w.topic.Partitions() {
+		starts[i] = 100
 		must(t, p.SetLogStart(100))
+		cmd := w.consume.with("--from", "5", "--allow-loss", "--until", "end", "--checkpoint", filepath.Join(t.TempDir(), "checkpoint"))
+		got := parse(cmd.with("-n", "1").run(t).want(0), cmd.run(t).want(0))
+		wantOffsets(t, got[0], starts[0], 220)
+		wantOffsets(t, got[1], starts[1], 220)
 	}
-	cmd := w.consume.with("--from", "5", "--allow-loss", "--until", "end", "--checkpoint", filepath.Join(t.TempDir(), "checkpoint"))
-	got := parse(cmd.with("-n", "1").run(t).want(0), cmd.run(t).want(0))
-	wantOffsets(t, got[0], 100, 220)
-	wantOffsets(t, got[1], 100, 220)
 }
 
 // A rebalance takes back the records that a slow member has polled, and they must not count.
