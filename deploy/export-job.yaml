@@ -21,10 +21,6 @@ spec:
       - action: Ignore # an eviction is not a failure
         onPodConditions:
           - type: DisruptionTarget
-      - action: FailJob # the command line is wrong
-        onExitCodes:
-          operator: In
-          values: [2]
   template:
     spec:
       restartPolicy: Never
