@@ -15,6 +15,9 @@ const (
 
 	// mostBlocksAhead bounds the text that is formatted before the sink wants it.
 	mostBlocksAhead = 16
+
+	// A block that a large record has grown past largestSpare is not used again.
+	largestSpare = 16 * blockBytes
 )
 
 // A block is some of a poll's records, and their text.
@@ -94,7 +97,8 @@ func (b *block) fill(as *format) {
 }
 
 func (f *formatter) recycle(b *block) {
-	if clear(b.runs); cap(b.text) <= 16*blockBytes {
+	clear(b.runs) // so that it keeps no record alive
+	if cap(b.text) <= largestSpare {
 		b.runs, b.text, b.ends = b.runs[:0], b.text[:0], b.ends[:0]
 		f.spare = append(f.spare, b)
 	}

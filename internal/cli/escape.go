@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	// Text is escaped stride bytes at a time, which can become at most strideRoom.
+	// Text is escaped stride bytes at a time, which can become at most strideRoom. Twice the
+	// stride is under 256, so pairs that each fit in four bytes have one-byte positions.
 	stride     = 120
 	strideRoom = 6*stride + 8
 
@@ -71,7 +72,7 @@ func appendEscaped(b, text []byte) []byte {
 			put(in[4:])
 			put(in[6:])
 		}
-		if n >= tooLong {
+		if n >= tooLong { // a pair did not fit, so the whole stride is done again a byte at a time
 			in, n = text[:min(len(text), stride)], 0
 		}
 		for _, c := range in {

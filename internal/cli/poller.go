@@ -42,7 +42,8 @@ type poller struct {
 	limit   int         // the most records that a poll returns; 0 for no limit
 	done    bool        // no poll is to follow it
 
-	// endsExisted says that the logs once reached the ends that are being read to.
+	// endsExisted says that each log once reached the end that it is being read to. One that
+	// is shorter now has been truncated, so waiting at its end counts as a stall.
 	endsExisted bool
 
 	stopShowing, close func()

@@ -38,7 +38,7 @@ func (s *stream) decode(j *job, count int, grant int64) (*Chunk, error) {
 		before, inflated := len(c.slab.Records), c.slab.Decompressed()
 		b.prefetch()
 		if failure := s.decodeBatch(c, &decoder, b, min(b.LastOffset+1, j.next)); failure != nil && b.joined {
-			count += s.separateFirst(j)
+			count += s.separateFirst(j) // and the loop takes off one for the batch that they replace
 			continue
 		} else if failure != nil {
 			err = b.stoppedBy(failure)

@@ -54,6 +54,8 @@ type framer struct {
 	piece *piece
 	rest  []byte // of piece, not yet taken
 	head  []byte // taken from earlier pieces to make a header whole; precedes rest
+
+	prefetched int // how much of piece has been brought into the cache
 }
 
 func (f *framer) stop() {
@@ -65,7 +67,7 @@ func (f *framer) dropPiece() {
 	if f.piece != nil {
 		f.free(f.piece)
 	}
-	f.piece, f.rest = nil, nil
+	f.piece, f.rest, f.prefetched = nil, nil, 0
 }
 
 // nextPiece moves to the next piece of a span that is still wanted. It returns

@@ -61,7 +61,7 @@ func (s *stream) add(b batch, aborted bool) error {
 		}
 	}
 	if s.job == nil {
-		s.job = &job{loc: loc, from: s.next, batches: make([]jobBatch, 0, s.jobBatches), done: make(chan struct{})}
+		s.job = &job{loc: loc, from: s.next, batches: make([]jobBatch, 0, s.batchRoom), done: make(chan struct{})}
 	}
 	j := s.job
 	s.next = min(loc.Until, s.Until)
@@ -76,7 +76,7 @@ func (s *stream) add(b batch, aborted bool) error {
 	}
 	j.next = s.next
 	if j.cost >= s.jobSize || s.prepaid > 0 {
-		s.jobBatches = len(j.batches) + len(j.batches)/8
+		s.batchRoom = len(j.batches) + len(j.batches)/8
 		return s.flush()
 	}
 	return nil

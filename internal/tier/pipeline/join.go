@@ -19,6 +19,8 @@ const (
 	joinShare = 16
 )
 
+// joinable also refuses a count of records that is larger than the batch. A damaged header
+// could otherwise make the sum of the counts overflow.
 func joinable(h *logformat.Header) bool {
 	return h.Size <= largestJoinable && h.Plain() && int(h.Count) <= h.Size
 }
@@ -33,7 +35,6 @@ func (f *framer) join(b *batch, until int64) {
 	loc := f.at.span.loc
 	until = min(until, loc.Until, f.at.sequence.end+1)
 	rest := f.rest[:min(int64(len(f.rest)), f.engine.pieceSize/joinShare)]
-	prefetch(rest) // each header is found through the one before, so they would miss the cache one by one
 	var (
 		h     logformat.Header
 		size  int
@@ -42,6 +43,9 @@ func (f *framer) join(b *batch, until int64) {
 	)
 	for h.Parse(rest[size:]) == nil && joinable(&h) && h.Size <= len(rest)-size &&
 		h.BaseOffset == last+1 && h.LastOffset < until && h.LeaderEpoch == b.LeaderEpoch {
+		if size == 0 {
+			f.prefetch(len(rest))
+		}
 		size, count, last = size+h.Size, count+h.Count, h.LastOffset
 	}
 	if size == 0 || loc.Lineage.At(last) != loc.Lineage.At(b.LastOffset) {
@@ -51,6 +55,16 @@ func (f *framer) join(b *batch, until int64) {
 	b.Size, b.Count, b.LastOffset, b.joined = b.Size+size, b.Count+count, last, true
 	b.data, f.rest = f.piece.data[start:start+b.Size:start+b.Size], f.rest[size:]
 	f.at.pos, f.at.sequence.next = f.at.pos+int64(size), last+1
+}
+
+// prefetch brings the piece's next n bytes into the cache, except those that it has already.
+// Each header is found through the one before, so they would miss the cache one by one.
+func (f *framer) prefetch(n int) {
+	start := len(f.piece.data) - len(f.rest)
+	if end := start + n; end > f.prefetched {
+		prefetch(f.piece.data[max(start, f.prefetched):end])
+		f.prefetched = end
+	}
 }
 
 // decodeJoined appends the records of all the joined batches, or after an error of none.

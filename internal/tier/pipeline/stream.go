@@ -47,11 +47,11 @@ type stream struct {
 	framed int64 // the first offset after the batches in the gate
 	onHold int64 // this stream's part of Engine.held
 
-	job        *job  // being filled
-	jobBatches int   // a little more than the last full job had
-	prepaid    int64 // granted for a large batch that is still being assembled
-	jobs       chan *job
-	wg         sync.WaitGroup
+	job       *job  // being filled
+	batchRoom int   // the capacity of a new job's batches: a little more than the last full job had
+	prepaid   int64 // granted for a large batch that is still being assembled
+	jobs      chan *job
+	wg        sync.WaitGroup
 
 	// own limits the stream to its share of Engine.decoded. queued counts the
 	// part that has been delivered and is waiting for a poll.

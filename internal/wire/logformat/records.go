@@ -11,7 +11,8 @@ import (
 // usualHead is more than a usual record has before its key.
 const usualHead = 16
 
-// A builder makes the records of one batch, with from <= offset < until.
+// A builder makes the records of one batch, with from <= offset < until. It moves from past
+// each record that it sees, so a repeated offset is dropped.
 type builder struct {
 	*Decoder
 	Header      // a pointer would make the caller allocate it
@@ -72,13 +73,15 @@ func (b *builder) decodeUsual(out []kgo.Record, body []byte) (count, size int) {
 }
 
 // headVarint reads a varint of one or two bytes. After a longer one, the position that it
-// returns is negative, and stays so through further calls.
+// returns is negative, and stays so through further calls. Taking each index modulo the
+// array's size spares a bounds check, and keeps a negative position inside the array.
 func headVarint(head *[usualHead]byte, i int) (value, next int) {
 	u := int(head[uint(i)%usualHead])
 	if u >= 0x80 {
 		i++
 		second := int(head[uint(i)%usualHead])
-		u, i = u&0x7f|second<<7, i-second>>7<<20
+		hasThird := second >> 7 // 0 or 1
+		u, i = u&0x7f|second<<7, i-hasThird<<20
 	}
 	return u>>1 ^ -(u & 1), i + 1
 }
@@ -96,7 +99,7 @@ func (d *Decoder) decodeRecords(dst *Slab, out []kgo.Record, h *Header, body []b
 	}
 	build := builder{Decoder: d, Header: *h, from: from, until: until, timestamp: time.UnixMilli(first)}
 	for index := int32(0); index < h.Count; index++ {
-		if allHeaders == 0 {
+		if allHeaders == 0 { // once a record has had headers, the rest of the batch is likely to
 			count, size := build.decodeUsual(out[kept:min(len(out), kept+int(h.Count-index))], body[pos:])
 			if kept, pos, index = kept+count, pos+size, index+int32(count); index == h.Count {
 				break
