@@ -55,7 +55,7 @@ func checkCorpus(t *testing.T, c *corpus.Cluster, cmd command, always bool) {
 
 func TestCorpus(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it is slow under the race detector, where TestCorpusOnRealKafka makes the same reads")
+		t.Skip("it is slow under the race detector")
 	}
 	t.Parallel()
 	for _, name := range corpus.Names {
@@ -73,7 +73,7 @@ func TestCorpus(t *testing.T) {
 
 func TestCorpusThroughEveryStore(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it is slow under the race detector, where internal/testing/endtoend reads through the same stores")
+		t.Skip("it is slow under the race detector")
 	}
 	t.Parallel()
 	c := corpus.Load(t, corpus.Aiven)

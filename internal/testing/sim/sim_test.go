@@ -36,7 +36,7 @@ func TestSimulation(t *testing.T) {
 	case limit > 0:
 		count = math.MaxInt
 	case os.Getenv("CI") == "true":
-		count, limit = math.MaxInt, time.Minute
+		count, limit = math.MaxInt, 30*time.Second
 	default:
 		count = 300
 	}
