@@ -6,7 +6,7 @@
 // log that shares no code with the reader.
 //
 //	go test ./internal/testing/sim                              # a few hundred seeds
-//	CI=true go test ./internal/testing/sim                      # a minute of them
+//	CI=true go test ./internal/testing/sim                      # 30 seconds of them
 //	go test ./internal/testing/sim -v -seeds 100000 -timeout 0  # a long run
 //	go test ./internal/testing/sim -seed 42 -seeds 1 -count 20  # one seed again
 //	go test ./internal/testing/sim -v -run Planted -planted     # does it catch planted bugs?

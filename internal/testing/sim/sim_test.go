@@ -19,7 +19,7 @@ import (
 
 var (
 	firstSeed   = flag.Uint64("seed", 0, "the first seed")
-	seedCount   = flag.Int("seeds", 0, "how many seeds to run (default 300, or with CI=true as many as fit in a minute)")
+	seedCount   = flag.Int("seeds", 0, "how many seeds to run (default 300, or with CI=true as many as fit in 30 seconds)")
 	runFor      = flag.Duration("for", 0, "start no seed after this time")
 	maxFailures = flag.Int("failures", 1, "stop after this many seeds have failed")
 	clientLog   = flag.Bool("log", false, "put the client's log, and a stuck client's goroutines, in the history")
