@@ -28,7 +28,7 @@ func tidyModules(t *testing.T, packages ...string) []string {
 	}
 	write(t, filepath.Join(dir, "main.go"), source+"func main() {}\n")
 	write(t, filepath.Join(dir, "go.mod"),
-		fmt.Sprintf("module example.com/user\n\ngo 1.26.0\n\nrequire %s %s\n\nreplace %[1]s => %[3]q\n", modulePath, version, checkout))
+		fmt.Sprintf("module example.com/user\n\ngo 1.26.0\n\nrequire %s %s\n\nreplace %[1]s => %[3]q\n", modulePath, version, checkout)+downloadedVersions(t, checkout))
 	run(t, dir, []string{"GOPROXY=off", "GOSUMDB=off"}, "go", "mod", "tidy")
 	sums, err := os.ReadFile(filepath.Join(dir, "go.sum"))
 	if err != nil {
@@ -42,6 +42,24 @@ func tidyModules(t *testing.T, packages ...string) []string {
 	modules = slices.Compact(modules)
 	t.Logf("go.sum has %d modules", len(modules))
 	return modules
+}
+
+// downloadedVersions returns replace directives for the versions that the checkout's own
+// "go mod tidy" downloads. Without them, the program would choose older versions of some modules
+// that only its dependencies' tests import, and those are not in the module cache.
+func downloadedVersions(t *testing.T, checkout string) string {
+	t.Helper()
+	sums, err := os.ReadFile(filepath.Join(checkout, "go.sum"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var directives strings.Builder
+	for line := range strings.Lines(string(sums)) {
+		if fields := strings.Fields(line); !strings.HasSuffix(fields[1], "/go.mod") {
+			fmt.Fprintf(&directives, "replace %s => %[1]s %s\n", fields[0], fields[1])
+		}
+	}
+	return directives.String()
 }
 
 func TestAProgramWithNoCloudGetsFewModules(t *testing.T) {
