@@ -83,6 +83,9 @@ func TestNoPartitionStarves(t *testing.T) {
 }
 
 func TestRecordsNearlyAsLargeAsTheBudget(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector")
+	}
 	const record, budget = 30_000_000, 50_000_000
 	inWorld(t, embedded.Options{}, 5, func(w *world) {
 		value := bytes.Repeat(batchtest.JSONValue(w.random, 1000), record/1000)

@@ -70,6 +70,9 @@ func TestIndexesAreOnlyHints(t *testing.T) {
 // Each bit of a header, in a data batch and in a marker, is flipped for good.
 // Whatever is delivered before the error must be right.
 func TestNoFlippedHeaderBitGoesUnnoticed(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector")
+	}
 	inWorld(t, embedded.Options{Layout: upload.KafkaLocal{}}, 1, func(w *world) {
 		w.write(w.p, 0, 1)
 		w.write(w.p, 5, 2)

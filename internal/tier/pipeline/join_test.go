@@ -74,7 +74,11 @@ func smallBatches(random *rand.Rand) (l *oneSegment, starts []int) {
 }
 
 func TestJoinedBatchesGiveWhatTheyWouldApart(t *testing.T) {
-	for seed := range uint64(300) {
+	seeds := uint64(300)
+	if testing.Short() {
+		seeds = 50
+	}
+	for seed := range seeds {
 		random := rand.New(rand.NewPCG(seed, 0))
 		log, starts := smallBatches(random)
 		request := Request{From: random.Int64N(100), Until: log.EndOffset + 10 - random.Int64N(100), Committed: seed%2 == 0}
