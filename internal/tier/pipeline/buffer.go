@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/ktier/ktier/internal/wire/logformat"
@@ -15,21 +16,30 @@ const poisonByte = 0xDB
 type buffer struct {
 	engine *Engine
 	data   []byte
+	pool   *sync.Pool // that it goes back to, if any
 	refs   atomic.Int32
 }
 
 // withSpare adds room for what encryption stores with each chunk.
 func withSpare(size int64) int64 { return size + size/1024 }
 
+// bufferSizes is how many sizes of buffer there are, evenly spaced up to a whole piece. The
+// budget counts the bytes that were asked for, so a buffer must not be much larger than that.
+const bufferSizes = 16
+
+// newBuffer recycles only buffers of over a quarter of a piece. Rounding up a smaller one
+// would waste too much of it.
 func (e *Engine) newBuffer(n int64) *buffer {
 	var b *buffer
+	var pool *sync.Pool
 	size := n
-	if n > e.pieceSize/2 && n <= e.pieceSize {
-		b, _ = e.buffers.Get().(*buffer)
-		size = e.pieceSize
+	if n > e.pieceSize/4 && n <= e.pieceSize {
+		i := (n - 1) * bufferSizes / e.pieceSize
+		pool, size = &e.buffers[i], ((i+1)*e.pieceSize+bufferSizes-1)/bufferSizes
+		b, _ = pool.Get().(*buffer)
 	}
 	if b == nil {
-		b = &buffer{engine: e, data: make([]byte, withSpare(size))}
+		b = &buffer{engine: e, pool: pool, data: make([]byte, withSpare(size))}
 	}
 	b.data = b.data[:n]
 	b.refs.Store(1)
@@ -51,8 +61,8 @@ func (b *buffer) release() {
 			b.data[i] = poisonByte
 		}
 	}
-	if int64(cap(b.data)) == withSpare(b.engine.pieceSize) {
-		b.engine.buffers.Put(b)
+	if b.pool != nil {
+		b.pool.Put(b)
 	}
 }
 

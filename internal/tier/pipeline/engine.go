@@ -95,8 +95,8 @@ type Engine struct {
 	cores   *semaphore.Weighted
 	limiter *rate.Limiter
 
-	buffers sync.Pool // of *buffer, each of pieceSize
-	slabs   sync.Pool // of *logformat.Slab
+	buffers [bufferSizes]sync.Pool // of *buffer, by size
+	slabs   sync.Pool              // of *logformat.Slab
 }
 
 // New returns an Engine. It starts no goroutine.
