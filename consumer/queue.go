@@ -21,9 +21,10 @@ type entry struct {
 	next    kgo.EpochOffset
 
 	source Source
-	loan   *loan         // set if the records came from storage
-	broker *brokerSource // set if they came from a broker
-	size   int64         // the bytes that it counts against the Memory budget
+	chunk  *pipeline.Chunk // set if the records came from storage
+	loan   *loan           // of that chunk
+	broker *brokerSource   // set if they came from a broker
+	size   int64           // the bytes that it counts against the Memory budget
 
 	highWatermark, lastStable, logStart int64
 }
@@ -79,7 +80,7 @@ func (p *partition) enqueueChunk(ctx context.Context, chunk *pipeline.Chunk) {
 	e := &entry{
 		records: chunk.Records, bytes: chunk.Bytes, next: kgo.EpochOffset{Epoch: chunk.Epoch, Offset: chunk.Next},
 		skipped: Skipped{Aborted: chunk.Skipped.Aborted, Control: chunk.Skipped.Control, Compacted: chunk.Skipped.Compacted},
-		source:  FromStorage, loan: newLoan(chunk), size: chunk.Size(),
+		source:  FromStorage, chunk: chunk, loan: newLoan(chunk.Recycle), size: chunk.Size(),
 	}
 	c.keepStamped(e)
 	c.opts.Hooks.FireBuffered(e.records)
@@ -182,11 +183,7 @@ func (p *partition) take(limit int, room *int64, loans *[]*loan) kgo.FetchPartit
 			p.popEmpty()
 		}
 	}
-	if len(runs) == 1 {
-		out.Records = runs[0]
-	} else {
-		out.Records = slices.Concat(runs...)
-	}
+	out.Records = c.concat(runs, loans)
 	return out
 }
 
@@ -225,7 +222,7 @@ func (p *partition) discard(e *entry) {
 // free gives back an entry's share of the budget.
 func (p *partition) free(e *entry) {
 	if e.loan != nil {
-		e.loan.chunk.Consumed()
+		e.chunk.Consumed()
 	}
 	if e.broker != nil {
 		p.c.tier.Charge(-e.size)

@@ -2,24 +2,24 @@ package consumer
 
 import (
 	"maps"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"weak"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/ktier/ktier/internal/tier/pipeline"
 )
 
-// A loan is the reference count of a chunk, a run of records decoded from storage, for
-// [ReuseBuffers]. The queue holds one reference, and so does each poll that returned
-// some of the records.
+// A loan is the reference count of memory that [ReuseBuffers] recycles. Usually that is a
+// chunk, a run of records decoded from storage. The queue then holds one reference, and so
+// does each poll that returned some of the records.
 type loan struct {
-	chunk   *pipeline.Chunk
+	recycle func()
 	holders atomic.Int32
 }
 
-func newLoan(chunk *pipeline.Chunk) *loan {
-	l := &loan{chunk: chunk}
+func newLoan(recycle func()) *loan {
+	l := &loan{recycle: recycle}
 	return l.retain()
 }
 
@@ -30,8 +30,31 @@ func (l *loan) retain() *loan {
 
 func (l *loan) release() {
 	if l.holders.Add(-1) == 0 {
-		l.chunk.Recycle()
+		l.recycle()
 	}
+}
+
+var recordLists = sync.Pool{New: func() any { return new([]*kgo.Record) }}
+
+// concat returns the runs as one list. With small records, allocating it for each poll is a
+// noticeable cost, so [ReuseBuffers] recycles it with the poll.
+func (c *Client) concat(runs [][]*kgo.Record, lent *[]*loan) []*kgo.Record {
+	if len(runs) == 1 {
+		return runs[0]
+	}
+	if !c.cfg.reuse || c.cfg.poison { // a released list must still lead to the poisoned records
+		return slices.Concat(runs...)
+	}
+	list := recordLists.Get().(*[]*kgo.Record)
+	for _, run := range runs {
+		*list = append(*list, run...)
+	}
+	*lent = append(*lent, newLoan(func() {
+		clear(*list)
+		*list = (*list)[:0]
+		recordLists.Put(list)
+	}))
+	return slices.Clip(*list)
 }
 
 // loans holds the references of each poll that has not been released. The key is a weak
