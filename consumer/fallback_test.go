@@ -144,7 +144,10 @@ func TestFailingBucketIsProbedOnceForTheClient(t *testing.T) {
 		}
 		w.setFault(nil)
 		time.Sleep(time.Minute)
-		polltest.Take(w, cl, 40*30*segmentOffsets)
+		for range 40 * 30 {
+			polltest.Take(w, cl, segmentOffsets)
+			time.Sleep(time.Millisecond) // a probe needs memory that a poll frees, and then its turn to run
+		}
 		if s := cl.Stats(); s.Storage.Records < 10*s.Fallback.Records {
 			w.Errorf("the partitions did not return: %+v %+v", s.Storage, s.Fallback)
 		}

@@ -79,7 +79,11 @@ func TestKIP1248OnSomeBrokersOnly(t *testing.T) {
 			p := cl.Stats().Partitions
 			return p[0].Locator + " " + p[1].Locator
 		}
-		got := polltest.Take(w, cl, 3000)
+		var got polltest.Records
+		for len(got) < 2 { // until both partitions have begun
+			got = joined(got, polltest.Take(w, cl, 100))
+			time.Sleep(time.Millisecond)
+		}
 		if locators() != "kip-1248 metadata-topic" {
 			w.Errorf("at first: %s", locators())
 		}
