@@ -200,7 +200,8 @@ func (r *rig) variants(b *testing.B, w *workload) {
 
 func wanted(name string) bool { return regexp.MustCompile(*readersFlag).MatchString(name) }
 
-// compare runs the readers in turn, several times over.
+// compare runs the readers in turn, several times over. Each round starts one reader further
+// on, so that the same one does not always follow the pause.
 func (r *rig) compare(b *testing.B, w *workload, readers ...named) {
 	syscall.Sync() // or writing the workload back would run beside the readers
 	if w.scale <= 1 {
@@ -213,20 +214,19 @@ func (r *rig) compare(b *testing.B, w *workload, readers ...named) {
 			readers = append(readers, each)
 		}
 	}
+	readers = slices.DeleteFunc(readers, func(each named) bool { return !wanted(each.name) })
 	for _, each := range readers {
-		if strings.Contains(each.name, "broker") && wanted(each.name) {
+		if strings.Contains(each.name, "broker") {
 			each.run(b) // so that the broker's compiler has seen the path
 		}
 	}
 	c := r.report.begin(w)
-	for range *runsFlag {
+	for round := range *runsFlag {
 		before := cpuOf(b, r.broker.Pid)
 		time.Sleep(idleFor)
 		c.idle = append(c.idle, sample{wall: idleFor, brokerCPU: cpuOf(b, r.broker.Pid) - before})
-		for _, each := range readers {
-			if !wanted(each.name) {
-				continue
-			}
+		for turn := range readers {
+			each := readers[(round+turn)%len(readers)]
 			if each.args[0] == r.command {
 				each.args = r.completed(w, each)
 			}
