@@ -6,28 +6,21 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"net"
 	"slices"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
-
-	"github.com/ktier/ktier/internal/await"
 )
 
 const (
 	loopback    = "127.0.0.1"
 	defaultPort = "9092"
-
-	// acceptPause follows a failure to accept, such as for want of file descriptors.
-	acceptPause = 100 * time.Millisecond
 )
 
 // A Listener says where clients reach a gateway.
@@ -51,7 +44,8 @@ type Listener struct {
 }
 
 // Listen opens the gateway's ports, and returns the bootstrap address. They stay open until
-// the gateway is closed. ctx bounds this call only.
+// the gateway is closed, except that a broker's port refuses connections for a second whenever
+// that broker cannot be reached. ctx bounds this call only.
 func (g *Gateway) Listen(ctx context.Context, l Listener) (bootstrap string, err error) {
 	host, port, err := net.SplitHostPort(l.Addr)
 	if err != nil {
@@ -64,7 +58,7 @@ func (g *Gateway) Listen(ctx context.Context, l Listener) (bootstrap string, err
 		}
 	}
 	ps := &ports{g: g, Listener: l, host: cmp.Or(host, loopback), brokers: make(map[int32]*brokerPort)}
-	first, err := ps.open(port, ps.anyBroker)
+	first, err := ps.open(port, ps.anyBroker, func(*listeningPort) {})
 	if err != nil {
 		return "", err
 	}
@@ -139,7 +133,7 @@ type ports struct {
 	mu      sync.Mutex // guards the fields below
 	next    int        // the port for the next broker, or 0 for any
 	brokers map[int32]*brokerPort
-	opened  []net.Listener
+	opened  []*listeningPort
 }
 
 // A brokerPort always leads to one broker ID, wherever that broker moves.
@@ -160,7 +154,7 @@ func (ps *ports) portOf(id int32, host string, port int32) (int, error) {
 			ps.mu.Lock()
 			defer ps.mu.Unlock()
 			return []string{b.addr}
-		})
+		}, (*listeningPort).suspend)
 		if ps.next > 0 {
 			ps.next++ // even if that port was taken, so that the client's retry works
 		}
@@ -186,8 +180,9 @@ func (ps *ports) anyBroker() []string {
 }
 
 // open listens on a port, whose clients are connected to one of the addresses that targets
-// gives. The caller holds ps.mu, unless this is the first port.
-func (ps *ports) open(port string, targets func() []string) (int, error) {
+// gives. If none can be dialled, unreachable is called before the client is disconnected. The
+// caller holds ps.mu, unless this is the first port.
+func (ps *ports) open(port string, targets func() []string, unreachable func(*listeningPort)) (int, error) {
 	g := ps.g
 	listener, err := net.Listen("tcp", net.JoinHostPort(ps.host, port))
 	if err != nil {
@@ -199,34 +194,23 @@ func (ps *ports) open(port string, targets func() []string) (int, error) {
 		listener.Close()
 		return 0, errClosed
 	}
-	ps.opened = append(ps.opened, listener)
+	p := &listeningPort{g: g, addr: listener.Addr().(*net.TCPAddr), listener: listener}
+	ps.opened = append(ps.opened, p)
 	g.wg.Go(func() {
-		defer context.AfterFunc(g.draining, func() { listener.Close() })()
-		for {
-			conn, err := listener.Accept()
-			switch {
-			case err == nil:
-				ps.accept(conn, targets)
-			case errors.Is(err, net.ErrClosed):
-				return
-			default:
-				g.log.warn("cannot accept a connection", slog.String("detail", err.Error()))
-				await.Sleep(g.draining, acceptPause)
-			}
-		}
+		p.serve(func(conn net.Conn) { ps.accept(conn, targets, func() { unreachable(p) }) })
 	})
-	return listener.Addr().(*net.TCPAddr).Port, nil
+	return p.addr.Port, nil
 }
 
 func (ps *ports) close() {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	for _, listener := range ps.opened {
-		listener.Close()
+	for _, p := range ps.opened {
+		p.close()
 	}
 }
 
-func (ps *ports) accept(conn net.Conn, targets func() []string) {
+func (ps *ports) accept(conn net.Conn, targets func() []string, unreachable func()) {
 	host, port, _ := net.SplitHostPort(conn.LocalAddr().String())
 	if !net.ParseIP(ps.host).IsUnspecified() {
 		host = ps.host
@@ -236,7 +220,11 @@ func (ps *ports) accept(conn net.Conn, targets func() []string) {
 		conn = tls.Server(conn, ps.TLS)
 	}
 	connect := func(ctx context.Context) (broker, error) {
-		return ps.g.connect(ctx, targets(), net.JoinHostPort(host, port))
+		far, err := ps.g.connect(ctx, targets(), net.JoinHostPort(host, port))
+		if err != nil {
+			unreachable()
+		}
+		return far, err
 	}
 	var rewrite addressRewriter
 	if ps.g.brokers != nil {

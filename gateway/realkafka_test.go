@@ -135,11 +135,21 @@ func TestAGroupSurvivesALeadersDeathOnThreeRealBrokers(t *testing.T) {
 		t.Cleanup(cl.Close)
 		return cl
 	}
-	member := func() *kgo.Client {
-		return client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics(topic), kgo.DisableAutoCommit(), polltest.Isolation(true),
-			kgo.FetchMaxBytes(8<<10), kgo.FetchMaxWait(200*time.Millisecond))
-	}
 	got, ctx := make(polltest.Records), polltest.Context(t)
+	// The victim is also the group's coordinator, and heartbeats are frequent enough to meet its death.
+	var group string
+	polltest.Eventually(t, "a group that the victim coordinates", func() bool {
+		for _, found := range c.Admin().FindGroupCoordinators(ctx, "a", "b", "c") { // which hash to the three partitions
+			if found.Err == nil && found.NodeID == victim {
+				group = found.Name
+			}
+		}
+		return group != ""
+	})
+	member := func() *kgo.Client {
+		return client(kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.DisableAutoCommit(), polltest.Isolation(true),
+			kgo.FetchMaxBytes(8<<10), kgo.FetchMaxWait(200*time.Millisecond), kgo.HeartbeatInterval(20*time.Millisecond))
+	}
 	// Each member commits and leaves, so that the next must go on from there.
 	take := func(cl *kgo.Client, n int, midway func()) {
 		for until := got.Count() + n; got.Count() < until; {

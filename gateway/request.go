@@ -3,6 +3,7 @@ package gateway
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -67,6 +68,19 @@ func (p *peer) watch(ctx context.Context) {
 
 // resume says that the announced message has been read in full.
 func (p *peer) resume() { p.taken <- struct{}{} }
+
+// reset ends a TCP connection abruptly, for a client whose first request found no broker. A client
+// dials again after a reset, but franz-go takes an orderly close for a wrong TLS setting, and gives up.
+func (p *peer) reset() {
+	conn := p.Conn
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // it fails only if the connection is already closed
+		tcp.Close()
+	}
+}
 
 // A request is a client's message of which the header has been parsed. The rest is still
 // to be read from the connection.

@@ -122,7 +122,8 @@ func (s *session) run(connect func(context.Context) (broker, error)) error {
 			return nil
 		}
 		r, err := s.begin(size)
-		if err == nil && s.broker == nil {
+		first := err == nil && s.broker == nil
+		if first {
 			if s.broker, err = connect(ctx); err == nil {
 				far := s.broker
 				brokerGone = far.gone()
@@ -136,6 +137,9 @@ func (s *session) run(connect func(context.Context) (broker, error)) error {
 			err = s.handle(r)
 		}
 		if err != nil {
+			if first && (s.broker == nil || isHangUp(err)) {
+				s.client.reset()
+			}
 			return err
 		}
 	}
