@@ -58,7 +58,7 @@ func (g *Gateway) Listen(ctx context.Context, l Listener) (bootstrap string, err
 		}
 	}
 	ps := &ports{g: g, Listener: l, host: cmp.Or(host, loopback), brokers: make(map[int32]*brokerPort)}
-	first, err := ps.open(port, ps.anyBroker, func(*listeningPort) {})
+	first, err := ps.open(port, nil)
 	if err != nil {
 		return "", err
 	}
@@ -150,11 +150,7 @@ func (ps *ports) portOf(id int32, host string, port int32) (int, error) {
 	if b == nil {
 		b = new(brokerPort)
 		var err error
-		b.port, err = ps.open(strconv.Itoa(ps.next), func() []string {
-			ps.mu.Lock()
-			defer ps.mu.Unlock()
-			return []string{b.addr}
-		}, (*listeningPort).suspend)
+		b.port, err = ps.open(strconv.Itoa(ps.next), b)
 		if ps.next > 0 {
 			ps.next++ // even if that port was taken, so that the client's retry works
 		}
@@ -167,22 +163,26 @@ func (ps *ports) portOf(id int32, host string, port int32) (int, error) {
 	return b.port, nil
 }
 
-// anyBroker returns the addresses to try for a client that is bootstrapping.
-func (ps *ports) anyBroker() []string {
+// targets returns the addresses to try for a client of b, or of any broker if b is nil.
+func (ps *ports) targets(b *brokerPort) []string {
+	if b != nil {
+		ps.mu.Lock()
+		defer ps.mu.Unlock()
+		return []string{b.addr}
+	}
 	addrs := ps.g.seeds()
 	rand.Shuffle(len(addrs), func(i, j int) { addrs[i], addrs[j] = addrs[j], addrs[i] })
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	for b := range maps.Values(ps.brokers) {
-		addrs = append(addrs, b.addr)
+	for known := range maps.Values(ps.brokers) {
+		addrs = append(addrs, known.addr)
 	}
 	return addrs
 }
 
-// open listens on a port, whose clients are connected to one of the addresses that targets
-// gives. If none can be dialled, unreachable is called before the client is disconnected. The
-// caller holds ps.mu, unless this is the first port.
-func (ps *ports) open(port string, targets func() []string, unreachable func(*listeningPort)) (int, error) {
+// open listens on the port of b, or on the bootstrap port if b is nil. The caller holds ps.mu,
+// unless this is the first port.
+func (ps *ports) open(port string, b *brokerPort) (int, error) {
 	g := ps.g
 	listener, err := net.Listen("tcp", net.JoinHostPort(ps.host, port))
 	if err != nil {
@@ -197,7 +197,7 @@ func (ps *ports) open(port string, targets func() []string, unreachable func(*li
 	p := &listeningPort{g: g, addr: listener.Addr().(*net.TCPAddr), listener: listener}
 	ps.opened = append(ps.opened, p)
 	g.wg.Go(func() {
-		p.serve(func(conn net.Conn) { ps.accept(conn, targets, func() { unreachable(p) }) })
+		p.serve(func(conn net.Conn) { ps.accept(conn, p, b) })
 	})
 	return p.addr.Port, nil
 }
@@ -210,7 +210,8 @@ func (ps *ports) close() {
 	}
 }
 
-func (ps *ports) accept(conn net.Conn, targets func() []string, unreachable func()) {
+// accept serves a client of p, which is the port of b, or the bootstrap port if b is nil.
+func (ps *ports) accept(conn net.Conn, p *listeningPort, b *brokerPort) {
 	host, port, _ := net.SplitHostPort(conn.LocalAddr().String())
 	if !net.ParseIP(ps.host).IsUnspecified() {
 		host = ps.host
@@ -220,9 +221,9 @@ func (ps *ports) accept(conn net.Conn, targets func() []string, unreachable func
 		conn = tls.Server(conn, ps.TLS)
 	}
 	connect := func(ctx context.Context) (broker, error) {
-		far, err := ps.g.connect(ctx, targets(), net.JoinHostPort(host, port))
-		if err != nil {
-			unreachable()
+		far, err := ps.g.connect(ctx, ps.targets(b), net.JoinHostPort(host, port))
+		if err != nil && b != nil {
+			p.suspend()
 		}
 		return far, err
 	}
