@@ -92,23 +92,35 @@ func maxSize(r *kgo.Record) int {
 // add encodes a record. Null bytes stay null, and empty ones stay empty.
 func (b *batch) add(r *kgo.Record) {
 	stamp := r.Timestamp.UnixMilli()
-	delta := stamp - b.baseTimestamp // if this overflows, so does the reader's sum
-	length := 1 + varintSize(delta) + varintSize(int64(b.Records)) + fieldSize(len(r.Key)) + fieldSize(len(r.Value)) + varintSize(int64(len(r.Headers)))
+	size := fieldSize(len(r.Key)) + fieldSize(len(r.Value)) + varintSize(int64(len(r.Headers)))
 	for _, h := range r.Headers {
-		length += fieldSize(len(h.Key)) + fieldSize(len(h.Value))
+		size += fieldSize(len(h.Key)) + fieldSize(len(h.Value))
 	}
-	data := append(binary.AppendVarint(b.data, int64(length)), 0) // no attributes
-	data = binary.AppendVarint(binary.AppendVarint(data, delta), int64(b.Records))
+	data := appendHead(b.data, stamp-b.baseTimestamp, int64(b.Records), size)
 	data = binary.AppendVarint(appendNullable(appendNullable(data, r.Key), r.Value), int64(len(r.Headers)))
 	for _, h := range r.Headers {
 		data = appendNullable(append(binary.AppendVarint(data, int64(len(h.Key))), h.Key...), h.Value)
 	}
-	b.data, b.Records, b.From, b.maxTimestamp = data, b.Records+1, r.Offset+1, max(b.maxTimestamp, stamp)
-	if last := len(b.runs) - 1; last >= 0 && b.runs[last].end == r.Offset {
-		b.runs[last].end++
+	b.data = data
+	b.note(logSpan{r.Offset, r.Offset + 1}, stamp)
+}
+
+// note counts the records that have been added for some offsets of the source, and their latest timestamp.
+func (b *batch) note(run logSpan, stamp int64) {
+	b.Records, b.From, b.maxTimestamp = b.Records+int32(run.end-run.start), run.end, max(b.maxTimestamp, stamp)
+	if last := len(b.runs) - 1; last >= 0 && b.runs[last].end == run.start {
+		b.runs[last].end = run.end
 	} else {
-		b.runs = append(b.runs, logSpan{r.Offset, r.Offset + 1})
+		b.runs = append(b.runs, run)
 	}
+}
+
+// appendHead starts a record whose key, value and headers take size bytes. If the timestamp's delta has
+// overflowed, so does the reader's sum.
+func appendHead(dst []byte, timestampDelta, offsetDelta int64, size int) []byte {
+	length := 1 + varintSize(timestampDelta) + varintSize(offsetDelta) + size
+	dst = append(binary.AppendVarint(dst, int64(length)), 0) // no attributes
+	return binary.AppendVarint(binary.AppendVarint(dst, timestampDelta), offsetDelta)
 }
 
 func varintSize(n int64) int { return (bits.Len64(uint64(n<<1^n>>63)|1) + 6) / 7 }

@@ -23,6 +23,7 @@ const (
 // writer to number them, so builders can work ahead on any core.
 type builder struct {
 	target     *target
+	cores      *cores
 	batchLimit int
 	now        int64 // in milliseconds
 
@@ -47,17 +48,21 @@ type builder struct {
 	closedBytes int // of those that are not borrowed
 }
 
-func newBuilder(t *target, sendCost time.Duration, rivals []pendingBatch) *builder {
-	return &builder{target: t, batchLimit: int(t.batchLimit()), now: time.Now().UnixMilli(), sendCost: sendCost, rivals: rivals}
+func newBuilder(t *target, c *cores, sendCost time.Duration, rivals []pendingBatch) *builder {
+	return &builder{target: t, cores: c, batchLimit: int(t.batchLimit()), now: time.Now().UnixMilli(), sendCost: sendCost, rivals: rivals}
 }
 
 // addStored adds a batch of the source. If the target cannot take one of its records, it adds those
 // before it. It calls drain whenever it has closed a batch, since a small one can inflate to many.
 func (u *builder) addStored(stored input.Batch, drain func() error) error {
 	codec := kgo.CompressionCodecType(stored.Attributes & codecBits)
-	if u.canSendWhole(stored, codec) && !u.betterJoined(stored.Size, codec) {
+	switch {
+	case !u.canSendWhole(stored, codec):
+	case !u.betterJoined(stored.Size, codec):
 		u.close()
 		u.emit(wholeBatch(stored))
+		return drain()
+	case u.join(stored, codec):
 		return drain()
 	}
 	records, err := stored.Records()
@@ -89,12 +94,12 @@ func (u *builder) canSendWhole(b input.Batch, codec kgo.CompressionCodecType) bo
 }
 
 // rebuildCosts is about the time that a stored byte takes to decode and encode again, by codec.
-var rebuildCosts = [...]time.Duration{kgo.CodecNone: 1, kgo.CodecGzip: 60, kgo.CodecSnappy: 8, kgo.CodecLz4: 10, kgo.CodecZstd: 35}
+var rebuildCosts = [...]time.Duration{kgo.CodecNone: 1, kgo.CodecGzip: 60, kgo.CodecSnappy: 6, kgo.CodecLz4: 6, kgo.CodecZstd: 25}
 
 // betterJoined weighs that against sending a batch by itself. A broker's own work for each batch
 // settles it for the smallest.
 func (u *builder) betterJoined(size int, codec kgo.CompressionCodecType) bool {
-	full := min(u.batchLimit, fullBatchBytes)
+	full := u.full()
 	return size < min(tinyBatchBytes, full/4) || size < full/4 && time.Duration(size)*rebuildCosts[codec] < u.sendCost
 }
 
@@ -104,19 +109,8 @@ func (u *builder) add(r *kgo.Record, codec kgo.CompressionCodecType) error {
 		return err
 	}
 	stamp := r.Timestamp.UnixMilli()
-	if stamp <= u.now {
-		u.newest = max(u.newest, stamp)
-	}
-	switch b := u.open; {
-	case b == nil:
-	case len(b.data)+maxSize(r) > min(u.batchLimit, fullBatchBytes):
-		u.close()
-	case (u.newest-u.newestAtOpen > u.target.batchMillis || u.mistaken(b.Records+1, r.Offset+1)) && !u.mustGrow():
-		u.close()
-	}
-	if u.open == nil {
-		u.buffer, u.newestAtOpen = draftBuffers.Get().(*[fullBatchBytes]byte), u.newest
-		u.open = &batch{data: u.buffer[:recordbatch.HeaderSize], baseTimestamp: stamp, maxTimestamp: stamp}
+	if u.makeRoom(maxSize(r), stamp, r.Offset); u.open == nil {
+		u.open = u.draft(stamp)
 	}
 	u.open.add(r)
 	if u.epoch, u.codec = r.LeaderEpoch, codec; len(u.open.data) > u.batchLimit { // so the record is alone
@@ -127,6 +121,32 @@ func (u *builder) add(r *kgo.Record, codec kgo.CompressionCodecType) error {
 		u.emit(b)
 	}
 	return nil
+}
+
+// full returns the size at which a new batch is closed.
+func (u *builder) full() int { return min(u.batchLimit, fullBatchBytes) }
+
+// makeRoom closes the open batch, unless so many more bytes can go in it, from an offset and up to a timestamp.
+func (u *builder) makeRoom(size int, stamp, offset int64) {
+	if stamp <= u.now {
+		u.newest = max(u.newest, stamp)
+	}
+	switch b := u.open; {
+	case b == nil:
+	case len(b.data)+size > u.full():
+		u.close()
+	case (u.newest-u.newestAtOpen > u.target.batchMillis || u.mistaken(b.Records+1, offset+1)) && !u.mustGrow():
+		u.close()
+	}
+}
+
+// draft returns a batch with no records yet.
+func (u *builder) draft(stamp int64) *batch {
+	if u.buffer == nil {
+		u.buffer = draftBuffers.Get().(*[fullBatchBytes]byte)
+	}
+	u.newestAtOpen = u.newest
+	return &batch{data: u.buffer[:recordbatch.HeaderSize], baseTimestamp: stamp, maxTimestamp: stamp}
 }
 
 // mistaken reports whether a next batch of so many records, which ends before the source's offset
@@ -149,6 +169,7 @@ func (u *builder) close() {
 func (u *builder) seal() *batch {
 	b := u.open
 	b.LeaderEpoch, b.size = knownEpoch(u.epoch), int64(len(b.data))
+	defer u.cores.compress()()
 	b.compress(u.target.codecFor(u.codec), u.batchLimit)
 	draftBuffers.Put(u.buffer)
 	u.open, u.buffer = nil, nil

@@ -6,27 +6,29 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/recordbatch"
 )
 
-// compressors has one for each codec but lz4, and strongest is for a record that fits no other way.
-var compressors, strongest = map[kgo.CompressionCodecType]func() kgo.Compressor{
-	kgo.CodecGzip:   compressorOf(kgo.GzipCompression()),
-	kgo.CodecSnappy: compressorOf(kgo.SnappyCompression()),
-	kgo.CodecZstd:   compressorOf(kgo.ZstdCompression().WithLevel(1)),
-}, compressorOf(kgo.ZstdCompression().WithLevel(4))
+// A compressor returns the records in its codec, or nil. It may use the memory of an empty buffer.
+type compressor func(scratch *bytes.Buffer, plain []byte) []byte
 
-func compressorOf(codec kgo.CompressionCodec) func() kgo.Compressor {
-	return sync.OnceValue(func() kgo.Compressor {
-		compressor, _ := kgo.DefaultCompressor(codec) // which fails only for an unknown codec
-		return compressor
-	})
-}
+var (
+	compressors = map[kgo.CompressionCodecType]compressor{
+		kgo.CodecGzip:   fromFranzGo(kgo.GzipCompression()),
+		kgo.CodecSnappy: fromFranzGo(kgo.SnappyCompression()),
+		kgo.CodecLz4:    lz4Frame,
+		kgo.CodecZstd:   zstdFrame,
+	}
 
-var scratchBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+	// strongestZstd is for a record that fits no other way.
+	strongestZstd = fromFranzGo(kgo.ZstdCompression().WithLevel(int(zstd.SpeedBestCompression)))
+
+	scratchBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+)
 
 // compress moves the batch to memory of its own, in a codec unless it is smaller as it is. If it is
 // then larger than limit, it is as small as zstd can make it.
@@ -34,24 +36,44 @@ func (b *batch) compress(codec kgo.CompressionCodecType, limit int) {
 	scratch := scratchBuffers.Get().(*bytes.Buffer)
 	defer scratchBuffers.Put(scratch)
 	header, plain := b.data[:recordbatch.HeaderSize], b.data[recordbatch.HeaderSize:]
-	keepIfSmaller := func(records []byte, codec kgo.CompressionCodecType) {
-		if records != nil && len(header)+len(records) < len(b.data) {
-			b.data, b.codec = slices.Concat(header, records), codec
+	try := func(compress compressor, codec kgo.CompressionCodecType) {
+		scratch.Reset()
+		if records := compress(scratch, plain); records != nil && len(header)+len(records) < len(b.data) {
+			b.data, b.codec = bytes.Join([][]byte{header, records}, nil), codec // slices.Concat would clear the memory first
 		}
 	}
-	if scratch.Reset(); codec == kgo.CodecLz4 {
-		keepIfSmaller(lz4Frame(scratch, plain), codec)
-	} else if compressors[codec] != nil {
-		keepIfSmaller(compressors[codec]().Compress(scratch, plain))
+	if codec != kgo.CodecNone {
+		try(compressors[codec], codec)
 	}
-	for _, stronger := range []func() kgo.Compressor{compressors[kgo.CodecZstd], strongest} {
-		if scratch.Reset(); len(b.data) > limit {
-			keepIfSmaller(stronger().Compress(scratch, plain))
+	for _, stronger := range []compressor{zstdFrame, strongestZstd} {
+		if len(b.data) > limit {
+			try(stronger, kgo.CodecZstd)
 		}
 	}
 	if b.codec == kgo.CodecNone {
 		b.data = bytes.Clone(b.data)
 	}
+}
+
+func fromFranzGo(codec kgo.CompressionCodec) compressor {
+	theirs, _ := kgo.DefaultCompressor(codec) // which fails only for an unknown codec
+	return func(scratch *bytes.Buffer, plain []byte) []byte {
+		records, _ := theirs.Compress(scratch, plain)
+		return records
+	}
+}
+
+// The encoder is quickest where its window holds the whole batch, and franz-go's has 64 KiB.
+var zstdEncoder = sync.OnceValue(func() *zstd.Encoder {
+	e, _ := zstd.NewWriter(nil, // which fails only for a bad option
+		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(fullBatchBytes), zstd.WithEncoderCRC(false))
+	return e
+})
+
+// zstdFrame has no checksum, like that of Kafka's Java producer.
+func zstdFrame(scratch *bytes.Buffer, plain []byte) []byte {
+	scratch.Grow(zstdEncoder().MaxEncodedSize(len(plain)))
+	return zstdEncoder().EncodeAll(plain, scratch.AvailableBuffer())
 }
 
 // lz4Frame writes the frame that Kafka's Java producer does. franz-go's takes two more copies and

@@ -83,9 +83,6 @@ func (w *writer) copyAll(ctx context.Context, source input.Reader, ranges []cons
 func (f *feed) sendCost() time.Duration {
 	const brokersBatch = 100 * time.Microsecond // as BenchmarkCopy has shown it
 	roundTrip := time.Duration(f.sender.roundTrip.Load())
-	if roundTrip == 0 {
-		return 0
-	}
 	cores := max(int64(runtime.GOMAXPROCS(0))/max(f.room.writers.Load(), 1), 1)
 	sharing := min(max(f.unread.Load(), 1), roundBatches/batchesInTurn)
 	return (roundTrip/time.Duration(sharing) + brokersBatch) * time.Duration(cores)

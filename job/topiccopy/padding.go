@@ -53,28 +53,29 @@ func (s *sender) pad(ctx context.Context, t target) error {
 		return err
 	}
 	for first := true; ; first = false {
-		round, after, err := s.nextPadding(t)
+		next, err := s.nextPadding(t)
 		if err != nil {
 			return err
 		}
-		if len(round) == 0 && !first {
+		if len(next.batches) == 0 && !first {
 			if err := s.commit(ctx); err != nil {
 				return err
 			}
 		}
 		// The first deletion also shows whether the user may delete, before there is any padding.
-		if err := s.deletePadding(ctx, first || len(round) == 0); err != nil || len(round) == 0 {
+		if err := s.deletePadding(ctx, first || len(next.batches) == 0); err != nil || len(next.batches) == 0 {
 			return err
 		}
-		if err := s.sendRound(round, after); err != nil {
+		if err := s.sendRound(next); err != nil {
 			return err
 		}
 	}
 }
 
 // nextPadding returns a round of padding, shared among the partitions that need some.
-func (s *sender) nextPadding(t target) (round map[int32][]*batch, after progress, err error) {
-	round, after = make(map[int32][]*batch), s.progress.clone()
+func (s *sender) nextPadding(t target) (*round, error) {
+	next := &round{make(map[int32][]*batch), s.progress.clone()}
+	after := &next.after
 	most := (min(t.batchLimit(), fullBatchBytes) - recordbatch.HeaderSize) / int64(len(paddingRecord))
 	stamp := int64(0) // so that the first true record starts a segment of its own
 	if t.maxBeforeMillis != math.MaxInt64 {
@@ -88,7 +89,7 @@ func (s *sender) nextPadding(t target) (round map[int32][]*batch, after progress
 				continue
 			}
 			if err := cmp.Or(t.checkTakesPadding(), s.checkOffsetsKept(&s.progress.Partitions[i])); err != nil {
-				return nil, after, err
+				return nil, err
 			}
 			n := min(most, part.Start-part.From)
 			b := &batch{
@@ -98,11 +99,11 @@ func (s *sender) nextPadding(t target) (round map[int32][]*batch, after progress
 			}
 			b.writeHeader(*after.Producer)
 			after.pass(part, b.pendingBatch)
-			round[part.Partition] = append(round[part.Partition], b)
+			next.batches[part.Partition] = append(next.batches[part.Partition], b)
 			size, batches, more = size+len(b.data), batches+1, true
 		}
 	}
-	return round, after, nil
+	return next, nil
 }
 
 // deletePadding deletes all that has been written, or else only where there is much of it.

@@ -33,7 +33,7 @@ func (f *feed) newReader(r consumer.Range) *partitionReader {
 	p.part.Lost = slices.DeleteFunc(p.part.Lost, func(l lostSpan) bool { return l.From >= r.From }) // they will be met again
 	p.watch = f.watchUndecided || slices.ContainsFunc(p.part.Lost, func(l lostSpan) bool { return l.Producer != nil })
 	if len(p.part.Pending) > 0 {
-		p.first.Store(newBuilder(&f.target, 0, slices.Clone(p.part.Pending)))
+		p.first.Store(newBuilder(&f.target, f.room.cores, 0, slices.Clone(p.part.Pending)))
 	}
 	return p
 }
@@ -65,7 +65,7 @@ func (p *partitionReader) take(c input.Chunk) error {
 	defer leave()
 	u := p.first.Load()
 	if u == nil {
-		u = newBuilder(&p.target, p.sendCost(), nil)
+		u = newBuilder(&p.target, p.room.cores, p.sendCost(), nil)
 	}
 	var outcomes []outcome
 	var refused error // by the writer, which must then get no later batch

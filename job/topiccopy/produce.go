@@ -6,10 +6,10 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -18,6 +18,9 @@ const (
 	// goes back when they do. So no request runs up a wait much longer than a quota's window.
 	minRequestBytes = 128 << 10
 	maxRequestBytes = 8 << 20
+
+	// A leader gets one lane until the requests have reached their full size, and then up to mostLanes.
+	mostLanes = 4
 
 	// replicationTimeout is how long a leader may wait for its followers.
 	replicationTimeout = 10 * time.Second
@@ -41,61 +44,130 @@ func (a answer) refused() bool {
 	}, code)
 }
 
-// produce sends each leader one request, once. Partitions with the longest queues go first.
-func (s *sender) produce(ctx context.Context) []answer {
-	partitions := slices.SortedFunc(maps.Keys(s.queued), func(a, b int32) int {
-		return cmp.Or(cmp.Compare(len(s.queued[b]), len(s.queued[a])), cmp.Compare(a, b))
-	})
-	byLeader, sizes := make(map[int32][]answer), make(map[int32]int)
-	for _, partition := range partitions {
-		leader, b := s.log.leaders[partition].id, s.queued[partition][0]
-		if sizes[leader] == 0 || sizes[leader]+len(b.data) <= s.requestBytes {
-			byLeader[leader] = append(byLeader[leader], answer{partition: partition, batch: b})
-			sizes[leader] += len(b.data)
-		}
-	}
-	ctx, cancel := s.cluster.patience(ctx, "producing to "+s.log.name)
-	defer cancel()
-	var requests sync.WaitGroup
-	for leader, answers := range byLeader {
-		requests.Go(func() { s.produceTo(ctx, leader, answers) })
-	}
-	requests.Wait()
-	if s.requestBytes = min(2*s.requestBytes, maxRequestBytes); s.cluster.throttle.left() > 0 {
-		s.requestBytes = minRequestBytes
-	}
-	return slices.Concat(slices.Collect(maps.Values(byLeader))...)
+// A lane is some of one leader's partitions, and a connection of their own. A broker works on one
+// request of a connection at a time, so several lanes let it use several cores.
+type lane struct {
+	leader       *kgo.Broker
+	lease        lease
+	requestBytes int
+	queues       []queue
+	answers      []answer
 }
 
-// produceTo sends the batches of answers, and fills in the rest.
-func (s *sender) produceTo(ctx context.Context, leader int32, answers []answer) {
-	topic := kmsg.ProduceRequestTopic{Topic: s.log.name, TopicID: s.log.id}
-	for _, a := range answers {
-		topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: a.partition, Records: a.batch.data})
+// A queue is the batches that a partition has yet to send, and where the target should put the first.
+type queue struct {
+	partition int32
+	batches   []*batch
+	offset    int64
+}
+
+// lanes shares out the queued batches.
+func (s *sender) lanes() (lanes []*lane) {
+	byLeader := make(map[int32][]queue)
+	for _, partition := range slices.Sorted(maps.Keys(s.queued)) {
+		leader := s.log.leaders[partition].id
+		byLeader[leader] = append(byLeader[leader], queue{partition, s.queued[partition], s.progress.find(partition).TargetOffset})
 	}
-	const allReplicas = -1
-	req := &kmsg.ProduceRequest{Acks: allReplicas, TimeoutMillis: int32(replicationTimeout.Milliseconds()), Topics: []kmsg.ProduceRequestTopic{topic}}
-	began := time.Now()
-	resp, err := s.client.Broker(int(leader)).Request(ctx, leasedRequest{req, s.committer.lease})
-	took := int64(time.Since(began))
-	results := make(map[int32]kmsg.ProduceResponseTopicPartition)
-	if err == nil {
-		for _, t := range resp.(*kmsg.ProduceResponse).Topics {
-			for _, p := range t.Partitions {
-				results[p.Partition] = p
+	for leader, queues := range byLeader {
+		slices.SortStableFunc(queues, longestFirst)
+		n := 1
+		if s.requestBytes == maxRequestBytes {
+			n = min(mostLanes, len(queues))
+		}
+		for _, client := range s.clients[:n] {
+			lanes = append(lanes, &lane{leader: client.Broker(int(leader)), lease: s.committer.lease, requestBytes: s.requestBytes / n})
+		}
+		for i, q := range queues {
+			l := lanes[len(lanes)-n+i%n]
+			l.queues = append(l.queues, q)
+		}
+	}
+	return lanes
+}
+
+func longestFirst(a, b queue) int { return cmp.Compare(len(b.batches), len(a.batches)) }
+
+// produce sends batches, once each, and returns the answers in each partition's order. Meanwhile it
+// announces the next round, if that is offered, and err is from that commit.
+func (s *sender) produce(ctx context.Context) (answers []answer, err error) {
+	defer s.cores.send()()
+	lanes, done := s.lanes(), make(chan struct{})
+	for _, l := range lanes {
+		go func() {
+			// Once requests have their full size, a lane goes on by itself for as long as all is well.
+			for s.produceNext(ctx, l) && s.requestBytes == maxRequestBytes && l.lease.valid() && s.cluster.throttle.left() <= 0 {
+			}
+			done <- struct{}{}
+		}()
+	}
+	for left := len(lanes); left > 0; {
+		select {
+		case <-done:
+			left--
+		case next := <-s.offered:
+			if s.cluster.throttle.left() <= 0 {
+				s.upcoming = next
+				err = s.commit(ctx)
 			}
 		}
 	}
-	for i := range answers {
-		if result, ok := results[answers[i].partition]; ok {
-			answers[i].offset, answers[i].err = result.BaseOffset, kerr.ErrorForCode(result.ErrorCode)
-		} else {
-			answers[i].err = cmp.Or(context.Cause(ctx), err, errNotAnswered)
+	if s.requestBytes = min(2*s.requestBytes, maxRequestBytes); s.cluster.throttle.left() > 0 {
+		s.requestBytes = minRequestBytes
+	}
+	for _, l := range lanes {
+		answers = append(answers, l.answers...)
+	}
+	return answers, err
+}
+
+// produceNext sends one request, with the first batch of the longest queues. It reports whether each
+// went where it should, and the lane has more.
+func (s *sender) produceNext(ctx context.Context, l *lane) (more bool) {
+	slices.SortStableFunc(l.queues, longestFirst)
+	topic, size := kmsg.ProduceRequestTopic{Topic: s.log.name, TopicID: s.log.id}, 0
+	var sent []*queue
+	for i, q := range l.queues {
+		if data := q.batches[0].data; size == 0 || size+len(data) <= l.requestBytes {
+			topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: q.partition, Records: data})
+			sent, size = append(sent, &l.queues[i]), size+len(data)
 		}
 	}
-	if least := s.roundTrip.Load(); answers[0].err == nil && (least == 0 || took < least) {
+	results, err := s.request(ctx, l, topic)
+	more = true
+	for _, q := range sent {
+		a := answer{partition: q.partition, batch: q.batches[0], err: err}
+		if result, ok := results[q.partition]; ok {
+			a.offset, a.err = result.BaseOffset, kerr.ErrorForCode(result.ErrorCode)
+		}
+		more = more && a.err == nil && a.offset == q.offset
+		l.answers, q.batches, q.offset = append(l.answers, a), q.batches[1:], q.offset+int64(a.batch.Records)
+	}
+	l.queues = slices.DeleteFunc(l.queues, func(q queue) bool { return len(q.batches) == 0 })
+	return more && len(l.queues) > 0
+}
+
+// request returns the results by partition, and the reason why any is missing.
+func (s *sender) request(ctx context.Context, l *lane, topic kmsg.ProduceRequestTopic) (map[int32]kmsg.ProduceResponseTopicPartition, error) {
+	ctx, cancel := s.cluster.patience(ctx, "producing to "+s.log.name)
+	defer cancel()
+	const allReplicas = -1
+	req := &kmsg.ProduceRequest{Acks: allReplicas, TimeoutMillis: int32(replicationTimeout.Milliseconds()), Topics: []kmsg.ProduceRequestTopic{topic}}
+	began := time.Now()
+	resp, err := l.leader.Request(ctx, leasedRequest{req, l.lease})
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	results := make(map[int32]kmsg.ProduceResponseTopicPartition, len(topic.Partitions))
+	for _, t := range resp.(*kmsg.ProduceResponse).Topics {
+		for _, p := range t.Partitions {
+			results[p.Partition] = p
+		}
+	}
+	took, least := int64(time.Since(began)), s.roundTrip.Load()
+	if first, ok := results[topic.Partitions[0].Partition]; ok && first.ErrorCode == 0 && (least == 0 || took < least) {
 		s.roundTrip.Store(took)
 	}
+	return results, errNotAnswered
 }
 
 // A leasedRequest goes out empty if its lease has ended. franz-go encodes a request just

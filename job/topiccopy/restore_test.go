@@ -236,7 +236,7 @@ func TestWhichStoredBatchesGoWhole(t *testing.T) {
 		stored.Header, _ = recordbatch.ParseHeader(stored.Data)
 		want := decode(t, stored.Data)
 		stored.Records = func() ([]*kgo.Record, error) { return want, nil }
-		u := newBuilder(new(newTarget(topic{configs: c.settings})), c.sendCost, nil)
+		u := newBuilder(new(newTarget(topic{configs: c.settings})), newCores(), c.sendCost, nil)
 		must(t, u.addStored(stored, func() error { return nil }))
 		u.close()
 		var got []*kgo.Record

@@ -55,9 +55,10 @@ func (t *throttle) left() time.Duration {
 // patience returns a context that ends after the stall timeout. Waiting for a quota does not count.
 func (c *cluster) patience(ctx context.Context, what string) (_ context.Context, cancel func()) {
 	ctx, end := context.WithCancelCause(ctx)
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		for waited := time.Duration(0); await.Sleep(ctx, retryPause); {
+	ended := make(chan struct{})
+	watcher := time.AfterFunc(retryPause, func() { // so a quick request costs no goroutine
+		defer close(ended)
+		for waited := time.Duration(0); ctx.Err() == nil; await.Sleep(ctx, retryPause) {
 			if c.throttle.left() > 0 {
 				continue
 			}
@@ -68,7 +69,11 @@ func (c *cluster) patience(ctx context.Context, what string) (_ context.Context,
 			}
 		}
 	})
-	return ctx, func() { end(nil); watcher.Wait() }
+	return ctx, func() {
+		if end(nil); !watcher.Stop() {
+			<-ended
+		}
+	}
 }
 
 // retry calls try until it succeeds, fails for good or has taken the stall timeout.

@@ -165,14 +165,16 @@ func (r *run) copy(ctx context.Context) error {
 		return err
 	}
 	defer m.close()
-	client, err := kgo.NewClient(r.cluster.connection...)
-	if err != nil {
-		return err
+	clients := make([]*kgo.Client, mostLanes)
+	for i := range clients {
+		if clients[i], err = kgo.NewClient(r.cluster.connection...); err != nil {
+			return err
+		}
+		defer clients[i].Close()
 	}
-	defer client.Close()
 	s := &sender{
-		cluster: r.cluster, committer: m, client: client, log: r.newTargetLog(),
-		soleWriter: r.Append == "", allowLoss: r.AllowLoss, interrupted: ctx.Done(), requestBytes: minRequestBytes,
+		cluster: r.cluster, committer: m, clients: clients, log: r.newTargetLog(), cores: r.room.cores,
+		soleWriter: r.Append == "", allowLoss: r.AllowLoss, interrupted: ctx.Done(), requestBytes: minRequestBytes, offered: make(chan *round, 1),
 	}
 	s.life, s.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	defer s.stop(nil)

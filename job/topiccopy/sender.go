@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -31,10 +32,11 @@ type sender struct {
 	cluster   *cluster
 	committer *committer
 	log       *targetLog
+	cores     *cores
 
-	// client is the sender's own. On a shared connection, a request could wait at the broker behind
+	// clients are the sender's own, one for each lane. On a shared connection, a request could wait at the broker behind
 	// those of other jobs, until long after its lease.
-	client *kgo.Client
+	clients []*kgo.Client
 
 	// roundTrip is about the least time that a request has taken, or 0 before the first.
 	roundTrip atomic.Int64
@@ -52,39 +54,61 @@ type sender struct {
 	progress progress
 	queued   map[int32][]*batch
 
+	// offered gets the next round while this one is being sent. Once a commit has announced that
+	// too, it is upcoming, and can follow with no pause.
+	offered  chan *round
+	upcoming *round
+
 	requestBytes int   // the most for one broker, unless a single batch is larger
 	sent         int64 // offsets that this run has written
 }
 
-// commit stores the progress, with every queued batch as pending.
+// A round is the batches that one commit of the progress announces, by partition.
+type round struct {
+	batches map[int32][]*batch
+
+	// after is the progress that they make, which can pass offsets of the source that had no record to copy.
+	after progress
+}
+
+// commit stores the progress, with every queued or upcoming batch as pending.
 func (s *sender) commit(ctx context.Context) error {
 	if err := s.log.checkSameTopic(ctx); err != nil {
 		return err
 	}
 	p := s.progress.clone()
-	for partition, batches := range s.queued {
-		part := p.find(partition)
-		part.addPending(batches[0].pendingBatch)
-		for _, b := range batches[1:] { // no later batch can have been sent
-			part.Pending = append(part.Pending, b.pendingBatch)
+	for i := range p.Partitions {
+		part := &p.Partitions[i]
+		batches := s.queued[part.Partition]
+		if s.upcoming != nil {
+			batches, part.Lost = slices.Concat(batches, s.upcoming.batches[part.Partition]), s.upcoming.after.Partitions[i].Lost
+		}
+		for n, b := range batches {
+			if n == 0 {
+				part.addPending(b.pendingBatch)
+			} else { // no earlier run can have sent one for this sequence
+				part.Pending = append(part.Pending, b.pendingBatch)
+			}
 		}
 	}
 	return s.committer.commit(ctx, p)
 }
 
-// sendRound commits, and then sends the batches. after is the progress that they make,
-// which can pass offsets of the source that had no record to copy.
-func (s *sender) sendRound(round map[int32][]*batch, after progress) error {
-	s.queued, s.committer.lease = round, lease{}
-	empty := len(round) == 0
-	for i, to := range after.Partitions { // before a batch can pass them
+// sendRound sends the batches, after a commit unless one has announced them.
+func (s *sender) sendRound(r *round) error {
+	if s.upcoming != r {
+		s.committer.lease = lease{}
+	}
+	s.queued, s.upcoming = r.batches, nil
+	empty := len(r.batches) == 0
+	for i, to := range r.after.Partitions { // before a batch can pass them
 		s.progress.Partitions[i].Lost = to.Lost
 	}
 	if err := s.sendQueued(s.life); err != nil {
 		return s.giveUp(err)
 	}
-	s.progress.SourceTopicID = after.SourceTopicID
-	for i, to := range after.Partitions {
+	s.progress.SourceTopicID = r.after.SourceTopicID
+	for i, to := range r.after.Partitions {
 		part := &s.progress.Partitions[i]
 		part.From, part.Until, part.LeaderEpoch, part.Landmarks = to.From, to.Until, to.LeaderEpoch, to.Landmarks
 	}
@@ -100,7 +124,7 @@ func (s *sender) sendRound(round map[int32][]*batch, after progress) error {
 // giveUp takes back the batches that were never sent, so that the next run need not look
 // for them. That commit also shows whether a newer run is the cause of err.
 func (s *sender) giveUp(err error) error {
-	s.queued = nil
+	s.queued, s.upcoming = nil, nil
 	if errors.Is(err, errOvertaken) {
 		return err
 	}
@@ -165,16 +189,13 @@ func (s *sender) awaitQuota() error {
 	}
 }
 
-// sendNext sends each leader one request, with the first queued batch of its partitions.
-// unclear is the reason why some batch may or may not have been written.
+// sendNext sends some of the queued batches. unclear is the reason why one may or may not have been written.
 func (s *sender) sendNext(ctx context.Context) (unclear, err error) {
-	answers := s.produce(ctx)
-	for _, a := range answers {
-		if a.err == nil || !a.refused() { // before anything can fail, since giveUp keeps only these
+	answers, err := s.produce(ctx)
+	for _, a := range answers { // all of them, even after a failure, since giveUp keeps only what is pending
+		if !a.refused() {
 			s.progress.find(a.partition).addPending(a.batch.pendingBatch)
 		}
-	}
-	for _, a := range answers {
 		switch {
 		case a.err == nil:
 			err = cmp.Or(err, s.acknowledge(ctx, a))

@@ -13,8 +13,7 @@ import (
 )
 
 const (
-	// A round is the batches that one commit of the progress announces. It takes batches
-	// until it reaches one of these limits, while the round before it is being sent.
+	// A round takes batches until it reaches one of these limits, while the round before it is being sent.
 	roundPeriod  = time.Second
 	roundBytes   = 16 << 20
 	roundBatches = 1000
@@ -25,13 +24,16 @@ const (
 	spareLandmarks = 32
 )
 
-// A room is the memory that all the writers of a run share, beside the budget for reading.
+// A room is what all the writers of a run share: the cores, and memory beside the budget for reading.
 type room struct {
+	cores   *cores
 	writers atomic.Int64
 	ahead   chan struct{} // has an entry for each builder that works ahead of its turn
 }
 
-func newRoom() *room { return &room{ahead: make(chan struct{}, min(runtime.GOMAXPROCS(0)+1, 16))} }
+func newRoom() *room {
+	return &room{cores: newCores(), ahead: make(chan struct{}, min(runtime.GOMAXPROCS(0)+1, 16))}
+}
 
 // A writer numbers batches, and gives them to a sender in rounds. It is not safe for concurrent
 // use, and must not be used after a round has failed.
@@ -191,16 +193,23 @@ func (w *writer) startRound(ctx context.Context) error {
 		part := &w.taken.Partitions[i]
 		part.Landmarks = part.Landmarks.Thin(part.copied(), w.commits[part.Partition], spareLandmarks, max(jobLandmarks/len(w.taken.Partitions), 1))
 	}
-	round, after, sent := w.round, w.taken.clone(), make(chan error, 1)
+	next, sent := &round{w.round, w.taken.clone()}, make(chan error, 1)
 	for i := range w.taken.Partitions {
 		w.taken.Partitions[i].markPosition()
 	}
-	if err := w.awaitRound(ctx); err != nil {
+	if w.uncommitted = len(next.batches) > 0; w.uncommitted { // only a later commit has their result
+		w.sender.offered <- next
+	}
+	err := w.awaitRound(ctx)
+	select {
+	case <-w.sender.offered: // it came too late
+	default:
+	}
+	if err != nil {
 		return err
 	}
-	w.uncommitted = len(round) > 0 // a round commits before it sends, so the next has its result
 	w.round, w.bytes, w.batches, w.roundBegan, w.sent = make(map[int32][]*batch), 0, 0, time.Now(), sent
-	go func() { sent <- w.sender.sendRound(round, after) }()
+	go func() { sent <- w.sender.sendRound(next) }()
 	return nil
 }
 

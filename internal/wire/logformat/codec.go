@@ -34,6 +34,14 @@ func (c Codecs) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, 
 	return new(Decoder).decompress(new(Slab), codec, src, c.Limit)
 }
 
+// Inflate returns the bytes of a batch's records, which are in the slab if they were compressed.
+func (s *Slab) Inflate(codec kgo.CompressionCodecType, body []byte) ([]byte, error) {
+	if codec == kgo.CodecNone {
+		return body, nil
+	}
+	return new(Decoder).decompress(s, codec, body, wire.MaxDecompressedSize)
+}
+
 // decompress inflates src into the slab, to at most limit bytes.
 func (d *Decoder) decompress(dst *Slab, codec kgo.CompressionCodecType, src []byte, limit int) ([]byte, error) {
 	custom := d.Decompressor
