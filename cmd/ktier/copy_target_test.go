@@ -135,7 +135,7 @@ func copyFromVersion1(t *testing.T, broker *realkafka.Broker) {
 		target := "begun-with-" + c.name
 		createTopic(t, broker, target, "retention.ms=-1")
 		cmd := w.source.as("copy").with("--to-brokers", broker.Addr, "--to-topic", target).with(c.flags...)
-		sample, err := os.ReadFile("../../job/topiccopy/testdata/progress-v1-" + c.name + ".json")
+		sample, err := os.ReadFile("../../job/topiccopy/internal/progress/testdata/progress-v1-" + c.name + ".json")
 		must(t, err)
 		var topics kadm.TopicDetails
 		polltest.Eventually(t, "the topic exists", func() bool {

@@ -29,7 +29,11 @@ import (
 	"github.com/ktier/ktier/internal/wire"
 	"github.com/ktier/ktier/job"
 	"github.com/ktier/ktier/job/snapshot"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
 )
+
+// ProgressTopic is _ktier_copy_progress, which holds the progress of all copies to a cluster.
+const ProgressTopic = progress.Topic
 
 // Options say where the records go. Each keeps its partition, order, timestamp, key, value and headers.
 type Options struct {

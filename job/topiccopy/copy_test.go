@@ -198,7 +198,7 @@ func TestAThrottleIsNoStall(t *testing.T) {
 		longThrottle := on(kmsg.Metadata, 2, func(e *exchange) { e.throttle = time.Minute })
 		must(t, r.runWith(job, func(e *exchange) {
 			e.throttle = time.Duration(len(e.request)) * time.Second / bytesPerSecond
-			if longThrottle(e); len(e.request) > 2*fullBatchBytes || e.key == kmsg.Produce && len(e.request) < 50 {
+			if longThrottle(e); len(e.request) > 2<<20 || e.key == kmsg.Produce && len(e.request) < 50 {
 				t.Errorf("a request has %d bytes, so it is too large, or its lease ended while it waited", len(e.request))
 			}
 		}))
@@ -275,4 +275,16 @@ func TestShardsKeepAPartitionInOrder(t *testing.T) {
 // An unread is the reader of a source that is refused before it is read.
 type unread struct {
 	remotereader.RemoteStorageReader
+}
+
+func TestTheKeysOfTheProgress(t *testing.T) {
+	for want, job := range map[string]config{
+		"ktier-copy:t:job":                {Topic: "t"},
+		"ktier-copy:t:job:partitions=0-2": {Topic: "t", Partitions: "0-2"},
+		"ktier-copy:t:append=a:shard=0":   {Topic: "t", Append: "a", Shards: []consumer.Shard{{}}},
+	} {
+		if got := job.id(0); got != want {
+			t.Errorf("the key is %s, want %s", got, want)
+		}
+	}
 }

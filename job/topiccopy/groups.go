@@ -81,9 +81,9 @@ func (s *session) moveGroups(ctx context.Context) (results []CommitResult, err e
 	}
 	var live map[string]bool
 	var current map[string]kadm.Offsets
-	err = s.cluster.retry(ctx, "looking at the groups", func(ctx context.Context) (err error) {
-		if live, err = commits.Groups(ctx, s.cluster.admin); err == nil {
-			current, err = commits.Fetch(ctx, s.cluster.admin, names)
+	err = s.cluster.Retry(ctx, "looking at the groups", func(ctx context.Context) (err error) {
+		if live, err = commits.Groups(ctx, s.cluster.Admin); err == nil {
+			current, err = commits.Fetch(ctx, s.cluster.Admin, names)
 		}
 		return err
 	})
@@ -147,7 +147,7 @@ func (r *run) warnOfLaterRecords(ctx context.Context) {
 		r.Log.Warnf("it is unknown whether %s has records from after the copy's first run: %v", r.Settings.Topic, err)
 	}
 	for _, now := range ranges {
-		if part := r.reached.find(now.Partition); part != nil && part.Until < *now.Until {
+		if part := r.reached.Find(now.Partition); part != nil && part.Until < *now.Until {
 			r.Log.Repeated("partitions have records from after the copy's first run", fmt.Sprintf(
 				"offsets %v of %s-%d were written after the copy's first run, so %s lacks them, and a group that goes on there will not read them",
 				Span{part.Until, *now.Until}, now.Topic, now.Partition, r.Topic))
@@ -160,7 +160,7 @@ func (r *run) warnOfLaterRecords(ctx context.Context) {
 func chooseCommits(g snapshot.Group, runs map[string]*run, places map[position]place, current kadm.Offsets) (results []CommitResult, changes kadm.Offsets) {
 	for _, c := range g.Commits {
 		r := runs[c.Topic]
-		if r == nil || r.reached != nil && r.Partitions != "" && r.reached.find(c.Partition) == nil { // another job's
+		if r == nil || r.reached != nil && r.Partitions != "" && r.reached.Find(c.Partition) == nil { // another job's
 			continue
 		}
 		result := CommitResult{Group: g.Name, Topic: r.Topic, Partition: c.Partition, Source: c.Offset, Target: -1, Outcome: NotMoved}
@@ -180,8 +180,8 @@ func chooseCommits(g snapshot.Group, runs map[string]*run, places map[position]p
 
 func (s *session) commitFor(ctx context.Context, group string, changes kadm.Offsets, live bool) (err error) {
 	if !live && len(changes) > 0 {
-		err = s.cluster.retry(ctx, fmt.Sprintf("committing for the group %q", group), func(ctx context.Context) error {
-			committed, err := s.cluster.admin.CommitOffsets(ctx, group, changes)
+		err = s.cluster.Retry(ctx, fmt.Sprintf("committing for the group %q", group), func(ctx context.Context) error {
+			committed, err := s.cluster.Admin.CommitOffsets(ctx, group, changes)
 			return cmp.Or(err, committed.Error())
 		})
 	}

@@ -3,8 +3,6 @@ package topiccopy
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -13,6 +11,9 @@ import (
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/job/input"
 	"github.com/ktier/ktier/internal/tier"
+	"github.com/ktier/ktier/job/topiccopy/internal/produce"
+	"github.com/ktier/ktier/job/topiccopy/internal/rebatch"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 )
 
 const (
@@ -26,21 +27,9 @@ const (
 	samplesAtOnce = 16
 )
 
-// gapError says that an offset has no record to copy.
-func gapError(topic string, partition int32, offset int64) error {
-	return fmt.Errorf("%s-%d has no record at offset %d, as after a transaction, compaction or a loss, and Kafka lets no client write a gap: "+
-		"copy the topic to a new target without topiccopy.Options.KeepOffsets", topic, partition, offset)
-}
-
-// gap stops one partition, and lets the others go on.
-func (w *writer) gap(part *partitionProgress, offset int64) error {
-	err := gapError(w.taken.SourceTopic, part.Partition, offset)
-	return &input.ReadError{Key: tier.Key{Topic: w.taken.SourceTopic, Partition: part.Partition}, Err: err, Text: err.Error(), Alone: true}
-}
-
 // refuseGaps names each partition in which a sample shows a gap. It reads all of a compacted topic.
 func (r *run) refuseGaps(ctx context.Context) error {
-	ranges := r.planned.rangesLeft()
+	ranges := r.planned.RangesLeft()
 	if !r.KeepOffsets || r.resumed || len(ranges) == 0 {
 		return nil
 	}
@@ -94,7 +83,7 @@ func findGap(ctx context.Context, source input.Reader, r consumer.Range, limit i
 		}
 		switch {
 		case next < min(c.Next.Offset, *r.Until):
-			return gapError(r.Topic, r.Partition, next)
+			return produce.GapError(r.Topic, r.Partition, next)
 		case limit <= 0:
 			return errEnough
 		}
@@ -108,14 +97,14 @@ func findGap(ctx context.Context, source input.Reader, r consumer.Range, limit i
 
 // placeRanges says where each range of a new job begins in the target. To keep offsets, it moves an
 // empty partition back to the target's end, from where it is padded.
-func (r *run) placeRanges(spans map[int32]logSpan) {
+func (r *run) placeRanges(spans map[int32]target.Span) {
 	for i := range r.planned.Partitions {
 		part := &r.planned.Partitions[i]
 		span := spans[part.Partition]
-		part.TargetStart, part.TargetOffset = span.end, span.end
-		ours := r.Shards == nil || part.unfinished() && len(r.shardsBefore(part.Partition)) == 0
-		if r.KeepOffsets && ours && span.start == span.end && span.end < part.Start {
-			part.From, part.TargetStart, part.Padded = span.end, part.Start, true
+		part.TargetStart, part.TargetOffset = span.End, span.End
+		ours := r.Shards == nil || part.Unfinished() && len(r.shardsBefore(part.Partition)) == 0
+		if r.KeepOffsets && ours && span.Start == span.End && span.End < part.Start {
+			part.From, part.TargetStart, part.Padded = span.End, part.Start, true
 		}
 	}
 }
@@ -132,14 +121,10 @@ func (r *run) paddingLeft() (offsets int64) {
 	return offsets
 }
 
-func (p progress) startsPastZero() bool {
-	return slices.ContainsFunc(p.Partitions, func(part partitionProgress) bool { return part.Start > 0 })
-}
-
 func announcePadding(log input.Log, offsets int64) {
 	if offsets > 0 {
 		log.Infof("to keep offsets, the target is first padded with %s of them: %s that no reader is given, and that is then deleted; "+
-			"this takes about %v, at %d million offsets a second", humanize.Comma(offsets), humanize.IBytes(uint64(offsets)*uint64(len(paddingRecord))),
+			"this takes about %v, at %d million offsets a second", humanize.Comma(offsets), humanize.IBytes(uint64(offsets)*rebatch.PaddingBytes),
 			time.Duration(offsets/paddingRate+1)*time.Second, paddingRate/1_000_000)
 	}
 }

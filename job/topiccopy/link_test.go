@@ -92,11 +92,24 @@ func (r *rig) runAll(jobs []config, groups fakeGroups, fault func(*exchange)) (R
 			for r.relay(ctx, link, broker, func() { kill(errKilled) }, fault) {
 			}
 		}()
-		return client, nil
+		return pipe{client}, nil
 	}
 	s := session{connection: append(slices.Clone(r.opts), kgo.Dialer(dial)), stallTimeout: jobs[0].StallTimeout, log: jobs[0].Log, origin: groups, jobs: jobs}
 	result, err := s.run(ctx)
 	return result, cmp.Or(context.Cause(ctx), err)
+}
+
+// A pipe fails as a socket does once it is closed.
+type pipe struct{ net.Conn }
+
+func (p pipe) Read(b []byte) (int, error)  { return asSocket(p.Conn.Read(b)) }
+func (p pipe) Write(b []byte) (int, error) { return asSocket(p.Conn.Write(b)) }
+
+func asSocket(n int, err error) (int, error) {
+	if errors.Is(err, io.ErrClosedPipe) {
+		err = &net.OpError{Op: "use", Net: "pipe", Err: net.ErrClosed}
+	}
+	return n, err
 }
 
 // relay carries one request and its answer, and reports whether the connection is still up.
@@ -144,6 +157,9 @@ func readFrame(conn net.Conn) []byte {
 	return frame
 }
 
+// The positions of some fields of a batch.
+const magicAt, crcAt, attributesAt, producerIDAt, sequenceAt = 16, 17, 21, 43, 53
+
 // aliases make kfake forget producers, as a broker does once their records are old. Their
 // batches get a new ID on the way in, and the true one again on the way out.
 type aliases struct {
@@ -173,7 +189,7 @@ func (a *aliases) rename(req kmsg.Request) (kmsg.Response, error, bool) {
 			}
 			sent := bytes.Clone(p.Records[magicAt:sequenceAt])
 			binary.BigEndian.PutUint64(p.Records[producerIDAt:], a.current[id])
-			binary.BigEndian.PutUint32(p.Records[crcAt:], crc32.Checksum(p.Records[attributesAt:], castagnoli))
+			binary.BigEndian.PutUint32(p.Records[crcAt:], crc32.Checksum(p.Records[attributesAt:], crc32.MakeTable(crc32.Castagnoli)))
 			a.all = append(a.all, [2][]byte{bytes.Clone(p.Records[magicAt:sequenceAt]), sent})
 		}
 	}

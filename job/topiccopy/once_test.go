@@ -172,6 +172,20 @@ func TestATrimmedTarget(t *testing.T) {
 	})
 }
 
+func TestAllowLossPassesNoMoreThanWasDeleted(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		source := newSource(1, 10).with(func(r *kgo.Record) bool { return r.Offset%2 == 1 }, nil)
+		job := r.job(source)
+		job.Append, job.AllowLoss = "shared", true
+		wantError(t, r.runWith(job, onBatch(1, killAfter)), "killed")
+		r.produce(0, "k")
+		must(t, r.kafka.DeleteRecords("target", 0, 3))
+		r.aliases.forget()
+		must(t, r.run(job))
+		r.compare(r.read(), polltest.Records{0: source.records[0][2:]})
+	})
+}
+
 func TestACompactedTarget(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		source := newSource(1, 200)
@@ -220,4 +234,54 @@ func (r *rig) editProgress(old, replacement string) {
 	defer client.Close()
 	edited := strings.Replace(string(last.Value), old, replacement, 1)
 	must(r.t, client.ProduceSync(r.t.Context(), &kgo.Record{Topic: ProgressTopic, Key: slices.Clone(last.Key), Value: []byte(edited)}).FirstErr())
+}
+
+// A broker that has forgotten the producer would take a batch that followed one which it had refused.
+func TestALaneStopsAtARefusedBatch(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		source := newSource(6, 2000)
+		r.create("target", 6, "max.message.bytes=600")
+		var batches, inFlight, mostInFlight atomic.Int32
+		must(t, r.runWith(r.job(source), func(e *exchange) {
+			if !e.hasBatch() {
+				return
+			}
+			if r.aliases.forget(); batches.Add(1)%20 == 0 {
+				r.kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: "target", Err: kerr.NotEnoughReplicas})
+			}
+			if n := inFlight.Add(1); n > mostInFlight.Load() {
+				mostInFlight.Store(n)
+			}
+			time.Sleep(time.Millisecond)
+			inFlight.Add(-1)
+		}))
+		if r.want(source.records); mostInFlight.Load() < 2 {
+			t.Error("the leader never had two requests at once")
+		}
+	})
+}
+
+// Each record is a batch, and a round has 1,000.
+func TestARoundThatWasAnnouncedEarlyIsResumed(t *testing.T) {
+	for _, killAt := range []int{900, 1100, 2100} {
+		inRig(t, func(t *testing.T, r *rig) {
+			source := newSource(1, 2500).with(func(*kgo.Record) bool { return true }, nil)
+			var batches, announcedAfter atomic.Int32
+			kill := onBatch(killAt, killAfter)
+			wantError(t, r.runWith(r.job(source), func(e *exchange) {
+				if kill(e); e.hasBatch() {
+					batches.Add(1)
+					time.Sleep(time.Microsecond)
+				} else if e.key == kmsg.EndTxn {
+					announcedAfter.CompareAndSwap(0, batches.Load())
+				}
+			}), "killed")
+			if n := announcedAfter.Load(); n == 0 || n >= 900 {
+				t.Errorf("the second round was announced after %d batches of the first", n)
+			}
+			r.aliases.forget()
+			must(t, r.copy(source))
+			r.want(source.records)
+		})
+	}
 }

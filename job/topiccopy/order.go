@@ -10,6 +10,7 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/await"
+	"github.com/ktier/ktier/job/topiccopy/internal/produce"
 )
 
 // shardCheckPeriod is how often a shard that waits for another reads that one's progress.
@@ -38,17 +39,17 @@ func (j config) shardsBefore(partition int32) (shards []int) {
 
 // copyInOrder copies the ranges that are left. One that continues another shard's range
 // comes after that has been copied, and the rest go first.
-func (r *run) copyInOrder(ctx context.Context, s *sender) error {
+func (r *run) copyInOrder(ctx context.Context, s *produce.Sender) error {
 	for {
-		err := s.pad(ctx, r.target)
-		if left := s.progress.rangesLeft(); err == nil && len(left) == 0 {
+		err := s.Pad(ctx, r.target)
+		if left := s.Progress.RangesLeft(); err == nil && len(left) == 0 {
 			return nil
 		} else if err == nil {
 			err = r.copyReady(ctx, s, left)
 		}
-		if errors.Is(err, errOvertaken) {
-			r.Log.Infof("%v, so the copy goes on after that", errOvertaken)
-			err = s.commit(ctx)
+		if errors.Is(err, produce.ErrOvertaken) {
+			r.Log.Infof("%v, so the copy goes on after that", produce.ErrOvertaken)
+			err = s.Commit(ctx)
 		}
 		if err != nil {
 			return err
@@ -57,29 +58,27 @@ func (r *run) copyInOrder(ctx context.Context, s *sender) error {
 }
 
 // copyReady copies those of the ranges whose turn it is.
-func (r *run) copyReady(ctx context.Context, s *sender, left []consumer.Range) error {
+func (r *run) copyReady(ctx context.Context, s *produce.Sender, left []consumer.Range) error {
 	ranges, err := r.awaitTurn(ctx, left)
 	if err != nil {
 		return err
 	}
-	if err := s.skipToEnds(ctx); err != nil {
+	if err := s.SkipToEnds(ctx); err != nil {
 		return err
 	}
 	for _, rg := range ranges {
-		if err := s.checkOffsetsKept(s.progress.find(rg.Partition)); err != nil {
+		if err := s.CheckOffsetsKept(s.Progress.Find(rg.Partition)); err != nil {
 			return err
 		}
 	}
-	others, err := r.log.bytesOfOthers(r.id(r.Shard), r.target.id)
+	others, err := r.log.BytesOfOthers(r.id(r.Shard), r.target.ID)
 	if err != nil {
 		return err
 	}
 	if err := r.Source.Begin(ctx, ranges); err != nil {
 		return err
 	}
-	w := newWriter(s, r.target, r.room, others, r.commitsIn)
-	w.watchUndecided = r.AbortUndecided
-	return w.copyAll(ctx, r.Source, ranges, r.Log)
+	return s.Copy(ctx, produce.Task{Source: r.Source, Ranges: ranges, Target: r.target, BytesOfOthers: others, Commits: r.commitsIn, WatchUndecided: r.AbortUndecided})
 }
 
 // awaitTurn waits until some of the ranges have no unfinished shard before them, and
@@ -97,12 +96,12 @@ func (r *run) awaitTurn(ctx context.Context, ranges []consumer.Range) (ready []c
 		for _, rg := range ranges {
 			blocked := false
 			for _, shard := range before[rg.Partition] {
-				p, _, err := r.log.lookUp(r.id(shard), r.target.id)
+				p, _, err := r.log.LookUp(r.id(shard), r.target.ID)
 				if err != nil {
 					return nil, err
 				}
-				if part := p.find(rg.Partition); part == nil || part.unfinished() || p.Settings != r.Settings {
-					blocked, seen = true, max(seen, r.log.entry(r.id(shard)).offset)
+				if part := p.Find(rg.Partition); part == nil || part.Unfinished() || p.Settings != r.Settings {
+					blocked, seen = true, max(seen, r.log.Offset(r.id(shard)))
 					waitingFor = cmp.Or(waitingFor, fmt.Sprintf("shard %d to copy its part of partition %d", shard, rg.Partition))
 				}
 			}
@@ -125,7 +124,7 @@ func (r *run) awaitTurn(ctx context.Context, ranges []consumer.Range) (ready []c
 		if !await.Sleep(ctx, shardCheckPeriod) {
 			return nil, ctx.Err()
 		}
-		if err := r.log.catchUp(ctx); err != nil {
+		if err := r.log.CatchUp(ctx); err != nil {
 			return nil, err
 		}
 	}

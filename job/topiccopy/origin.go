@@ -19,13 +19,14 @@ import (
 	"github.com/ktier/ktier/internal/layout"
 	"github.com/ktier/ktier/job"
 	"github.com/ktier/ktier/job/snapshot"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
 	"github.com/ktier/ktier/remotereader"
 )
 
 // An origin is the cluster that a run copies from.
 type origin interface {
 	// expect is told what the jobs are to read, before any of them does.
-	expect(planned []progress) error
+	expect(planned []progress.Job) error
 
 	// groups returns those that are to be moved, with their commits as they are now.
 	groups(ctx context.Context) ([]snapshot.Group, error)
@@ -169,11 +170,11 @@ func (o *tieredOrigin) allTopics(ctx context.Context) (names []string, err error
 	return names, nil
 }
 
-func (o *tieredOrigin) expect(planned []progress) error {
+func (o *tieredOrigin) expect(planned []progress.Job) error {
 	var ranges []consumer.Range
 	o.scan.Options = slices.Clone(o.scan.Options)
 	for _, p := range planned {
-		if ranges = append(ranges, p.rangesLeft()...); o.NoBroker && p.SourceTopicID != (remotereader.UUID{}) {
+		if ranges = append(ranges, p.RangesLeft()...); o.NoBroker && p.SourceTopicID != (remotereader.UUID{}) {
 			o.scan.Options = append(o.scan.Options, consumer.TopicID(p.SourceTopic, p.SourceTopicID))
 		}
 	}

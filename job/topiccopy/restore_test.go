@@ -1,7 +1,6 @@
 package topiccopy
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,14 +11,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ktier/ktier/internal/job/input"
-	"github.com/ktier/ktier/internal/testing/batchtest"
 	"github.com/ktier/ktier/internal/testing/polltest"
 	"github.com/ktier/ktier/job/snapshot"
-	"github.com/ktier/ktier/job/topiccopy/internal/settings"
-	"github.com/ktier/ktier/recordbatch"
 )
 
 // without returns the source as it is once some offsets are gone.
@@ -204,60 +198,4 @@ func TestOffsetsThatCannotBeKept(t *testing.T) {
 		wantError(t, r.run(r.keeping(source)), "compression.type=producer")
 		r.want(nil)
 	})
-}
-
-func TestWhichStoredBatchesGoWhole(t *testing.T) {
-	for name, c := range map[string]struct {
-		change   func(*batchtest.Batch)
-		settings settings.Values
-		cut      bool
-		sendCost time.Duration
-		whole    bool
-	}{
-		"plain":                 {whole: true},
-		"transactional":         {change: func(b *batchtest.Batch) { b.Transactional, b.ProducerID = true, 9 }, whole: true},
-		"in the target's codec": {settings: settings.Values{settings.Compression: "zstd"}, whole: true},
-		"in another codec":      {settings: settings.Values{settings.Compression: "lz4"}},
-		"LogAppendTime":         {change: func(b *batchtest.Batch) { b.LogAppendTime = true }},
-		"compacted":             {change: func(b *batchtest.Batch) { b.LastOffset = 500 }},
-		"tiny":                  {change: func(b *batchtest.Batch) { b.Records = b.Records[:2] }},
-		"cut":                   {cut: true},
-		"too large":             {settings: settings.Values{settings.MaxMessage: "3000"}},
-		"far from the target":   {sendCost: 5 * time.Millisecond},
-	} {
-		written := batchtest.Batch{BaseOffset: 100, Codec: kgo.CodecZstd}
-		for value := range slices.Chunk(noise(40_000), 400) {
-			written.Records = append(written.Records, batchtest.Record{Timestamp: int64(len(written.Records)), Value: slices.Concat(value[:100], make([]byte, 900))})
-		}
-		if c.change != nil {
-			c.change(&written)
-		}
-		stored := input.Batch{Data: written.Bytes(), Cut: c.cut}
-		stored.Header, _ = recordbatch.ParseHeader(stored.Data)
-		want := decode(t, stored.Data)
-		stored.Records = func() ([]*kgo.Record, error) { return want, nil }
-		u := newBuilder(new(newTarget(topic{configs: c.settings})), newCores(), c.sendCost, nil)
-		must(t, u.addStored(stored, func() error { return nil }))
-		u.close()
-		var got []*kgo.Record
-		for _, b := range u.takeClosed() {
-			b.writeHeader(producerID{ID: 1})
-			h, _ := recordbatch.ParseHeader(b.data)
-			whole := bytes.Equal(b.data[recordbatch.HeaderSize:], stored.Data[recordbatch.HeaderSize:])
-			if got = append(got, decode(t, b.data)...); whole != c.whole || h.Attributes != int16(u.target.codecFor(kgo.CodecZstd)) || h.Size > u.batchLimit {
-				t.Errorf("%s: whole is %v, and the header is %+v", name, whole, h)
-			}
-		}
-		(&rig{t: t}).compare(polltest.Records{0: got}, polltest.Records{0: want})
-		if !bytes.Equal(stored.Data, written.Bytes()) {
-			t.Errorf("%s: the source's bytes were changed", name)
-		}
-	}
-}
-
-// decode is franz-go's, which checks the CRC.
-func decode(t *testing.T, batch []byte) []*kgo.Record {
-	p, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, &kmsg.FetchResponseTopicPartition{RecordBatches: batch}, kgo.DefaultDecompressor(), nil)
-	must(t, p.Err)
-	return p.Records
 }

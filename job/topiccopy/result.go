@@ -8,6 +8,7 @@ import (
 
 	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/job"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -95,7 +96,7 @@ func (s *session) describe(unrecorded []StoredTopic) (result Result) {
 	used := make(map[remotereader.UUID]bool)
 	for _, r := range s.runs {
 		t := TopicResult{Source: r.Settings.Topic, Target: r.Topic, Err: r.err, NeverTiered: r.source.Untiered, SettingsLeft: r.settingsLeft}
-		if used[r.target.id] = r.exists; r.reached != nil { // the new cluster may tier to the same bucket
+		if used[r.target.ID] = r.exists; r.reached != nil { // the new cluster may tier to the same bucket
 			result.Records, result.Total, result.Resumed = result.Records+r.copied, result.Total+r.reached.Records, result.Resumed || r.resumed
 			used[r.reached.SourceTopicID], t.Partitions = true, []PartitionResult{}
 			for _, part := range r.reached.Partitions {
@@ -108,9 +109,9 @@ func (s *session) describe(unrecorded []StoredTopic) (result Result) {
 	return result
 }
 
-func (r *run) describe(part partitionProgress) PartitionResult {
+func (r *run) describe(part progress.Partition) PartitionResult {
 	p := PartitionResult{
-		Partition: part.Partition, Copied: Span{part.Start, max(part.From, part.Start)}, Finished: !part.unfinished(),
+		Partition: part.Partition, Copied: Span{part.Start, max(part.From, part.Start)}, Finished: !part.Unfinished(),
 		Records: part.Records, MaxTimestamp: cmp.Or(part.Newest, -1), TargetEnd: part.TargetOffset, Lost: r.lostBySnapshot(part),
 	}
 	if r.reached.Uncounted {
@@ -124,7 +125,7 @@ func (r *run) describe(part partitionProgress) PartitionResult {
 }
 
 // lostBySnapshot returns the offsets that were asked for, and that the bucket lacks on either side of a range.
-func (r *run) lostBySnapshot(part partitionProgress) (lost []Span) {
+func (r *run) lostBySnapshot(part progress.Partition) (lost []Span) {
 	if r.source.Recorded == nil {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -23,6 +24,7 @@ import (
 	"github.com/ktier/ktier/internal/testing/polltest"
 	"github.com/ktier/ktier/job"
 	"github.com/ktier/ktier/job/snapshot"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
 	"github.com/ktier/ktier/recordbatch"
 	"github.com/ktier/ktier/remotereader"
 )
@@ -87,9 +89,12 @@ func (s *fakeSource) Read(ctx context.Context, rg consumer.Range, take func(inpu
 		if err == nil && s.after != nil {
 			err = s.after(ctx, left[n-1])
 		}
-		if left = left[n:]; err != nil {
+		if rg.From, left = left[n-1].Offset+1, left[n:]; err != nil {
 			return err
 		}
+	}
+	if records := s.records[rg.Partition]; rg.From < *rg.Until && *rg.Until <= records[len(records)-1].Offset { // compaction has removed the rest
+		return take(input.Chunk{Batches: slices.Values([]input.Batch{}), Next: kgo.EpochOffset{Offset: *rg.Until}})
 	}
 	return nil
 }
@@ -121,7 +126,7 @@ func (s *fakeSource) at(offset int64, then func() error) *fakeSource {
 		if r.Offset != offset {
 			return nil
 		}
-		if !await.Sleep(ctx, 2*roundPeriod+tickPeriod/2) { // a round sends them, and the next commits that
+		if !await.Sleep(ctx, 2100*time.Millisecond) { // a round sends them after a second, and the next commits that
 			return ctx.Err()
 		}
 		return then()
@@ -131,7 +136,7 @@ func (s *fakeSource) at(offset int64, then func() error) *fakeSource {
 // fakeGroups is an origin that has groups, and nothing else.
 type fakeGroups []snapshot.Group
 
-func (fakeGroups) expect([]progress) error                            { return nil }
+func (fakeGroups) expect([]progress.Job) error                        { return nil }
 func (fakeGroups) unrecorded(context.Context) ([]StoredTopic, error)  { return nil, nil }
 func (g fakeGroups) groups(context.Context) ([]snapshot.Group, error) { return g, nil }
 
@@ -157,12 +162,24 @@ func inRig(t *testing.T, test func(*testing.T, *rig), opts ...kfake.Opt) {
 		defer time.Sleep(time.Hour) // for the goroutines that are left to end
 		defer r.kafka.Close()
 		r.kafka.ControlKey(kmsg.Produce.Int16(), r.aliases.rename)
+		r.kafka.ControlKey(kmsg.OffsetForLeaderEpoch.Int16(), r.keepProgress)
 		r.opts = []kgo.Opt{kgo.SeedBrokers(r.kafka.ListenAddrs()...), kgo.Dialer(r.network.DialContext), kgo.MetadataMinAge(10 * time.Millisecond)}
 		r.admin, err = kadm.NewOptClient(r.opts...)
 		must(t, err)
 		defer r.admin.Close()
 		test(t, r)
 	})
+}
+
+// keepProgress says that no election has cut the progress. kfake would say that all of it is lost, for as long as
+// the new leader's epoch has no batch.
+func (r *rig) keepProgress(req kmsg.Request) (kmsg.Response, error, bool) {
+	r.kafka.KeepControl()
+	asked, resp := req.(*kmsg.OffsetForLeaderEpochRequest).Topics[0], req.ResponseKind().(*kmsg.OffsetForLeaderEpochResponse)
+	resp.Topics = []kmsg.OffsetForLeaderEpochResponseTopic{{Topic: asked.Topic, Partitions: []kmsg.OffsetForLeaderEpochResponseTopicPartition{
+		{LeaderEpoch: asked.Partitions[0].LeaderEpoch, EndOffset: math.MaxInt64},
+	}}}
+	return resp, nil, asked.Topic == ProgressTopic
 }
 
 var usual = input.Selection{Topic: "source", Isolation: "read_committed", Bounds: job.Bounds{From: job.Start(), Until: job.Bound{Kind: job.AtEnd}}}

@@ -7,11 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/job/input"
 	"github.com/ktier/ktier/job"
+	"github.com/ktier/ktier/job/topiccopy/internal/produce"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -56,9 +57,9 @@ type config struct {
 // id returns the transactional ID of the job, or of another shard of its plan. It is also
 // the key of that job's progress, so it must not change.
 func (j config) id(shard int) string {
-	id := idPrefix + j.Topic + ":job"
+	id := progress.IDPrefix + j.Topic + ":job"
 	if j.Append != "" {
-		id = idPrefix + j.Topic + ":append=" + j.Append
+		id = progress.IDPrefix + j.Topic + ":append=" + j.Append
 	}
 	switch {
 	case j.Shards != nil:
@@ -72,24 +73,24 @@ func (j config) id(shard int) string {
 // A run is one attempt at a job.
 type run struct {
 	config
-	cluster *cluster
-	log     *progressLog
-	room    *room
+	cluster *target.Cluster
+	log     *progress.Log
+	room    *produce.Room
 
 	// commitsIn has the rising offsets at which the groups are, by partition.
 	commitsIn map[int32][]int64
 
 	source sourceTopic
-	target target
+	target target.Limits
 	exists bool
 
 	// planned is what the job is to copy, unless it turns out to have progress after fencing.
-	planned   progress
+	planned   progress.Job
 	plannedAt time.Time
 	resumed   bool
 
 	// These say what the run did. reached is nil if it failed before it could copy.
-	reached      *progress
+	reached      *progress.Job
 	copied       int64
 	settingsLeft map[string]string
 	err          error
@@ -100,9 +101,9 @@ func (r *run) plan(ctx context.Context) (err error) {
 	if err := checkTargetName(r.Topic); err != nil {
 		return err
 	}
-	described, exists, err := r.cluster.describe(ctx, r.Topic)
-	if r.target, r.exists, r.plannedAt = newTarget(described), exists, time.Now(); err == nil && exists {
-		err = r.log.catchUp(ctx)
+	described, exists, err := r.cluster.Describe(ctx, r.Topic)
+	if r.target, r.exists, r.plannedAt = target.NewLimits(described), exists, time.Now(); err == nil && exists {
+		err = r.log.CatchUp(ctx)
 	}
 	if err != nil {
 		return err
@@ -130,7 +131,7 @@ func (r *run) plan(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		r.planned = newProgress(r.Settings, ranges)
+		r.planned = progress.NewJob(r.Settings, ranges)
 		r.planned.KeepOffsets = r.KeepOffsets
 	}
 	r.planned.SourceTopicID = cmp.Or(r.planned.SourceTopicID, r.source.ID)
@@ -143,7 +144,7 @@ func (r *run) plan(ctx context.Context) (err error) {
 // onlyCreates reports whether there is nothing to write. No progress is then stored, so that another
 // copy can fill the target.
 func (r *run) onlyCreates() bool {
-	return r.source.Untiered && !r.resumed && (!r.KeepOffsets || !r.planned.startsPastZero() || r.source.Configs.HasPolicy("compact"))
+	return r.source.Untiered && !r.resumed && (!r.KeepOffsets || !r.planned.StartsPastZero() || r.source.Configs.HasPolicy("compact"))
 }
 
 // copy copies what the job has yet to copy.
@@ -160,48 +161,41 @@ func (r *run) copy(ctx context.Context) error {
 		r.reached = &r.planned
 		return r.finishSettings(ctx)
 	}
-	m, err := newCommitter(ctx, r.cluster, r.id(r.Shard), r.log.topic)
+	m, err := progress.NewCommitter(ctx, r.cluster, r.id(r.Shard), r.log.Topic)
 	if err != nil {
 		return err
 	}
-	defer m.close()
-	clients := make([]*kgo.Client, mostLanes)
-	for i := range clients {
-		if clients[i], err = kgo.NewClient(r.cluster.connection...); err != nil {
-			return err
-		}
-		defer clients[i].Close()
+	defer m.Close()
+	s, err := produce.NewSender(ctx, r.newTargetLog(), m, r.room)
+	if err != nil {
+		return err
 	}
-	s := &sender{
-		cluster: r.cluster, committer: m, clients: clients, log: r.newTargetLog(), cores: r.room.cores,
-		soleWriter: r.Append == "", allowLoss: r.AllowLoss, interrupted: ctx.Done(), requestBytes: minRequestBytes, offered: make(chan *round, 1),
-	}
-	s.life, s.stop = context.WithCancelCause(context.WithoutCancel(ctx))
-	defer s.stop(nil)
+	defer s.Close()
+	s.SoleWriter, s.AllowLoss = r.Append == "", r.AllowLoss
 	if err := r.claim(ctx, s); err != nil {
 		return err
 	}
-	before := s.progress.Records
+	before := s.Progress.Records
 	err = r.copyInOrder(ctx, s)
-	if r.reached, r.copied = new(s.progress), s.progress.Records-before; err != nil {
+	if r.reached, r.copied = new(s.Progress), s.Progress.Records-before; err != nil {
 		return err
 	}
-	for _, part := range s.progress.Partitions { // an earlier run may have failed on this after its last batch
+	for _, part := range s.Progress.Partitions { // an earlier run may have failed on this after its last batch
 		if part.Records > 0 {
-			if err := s.checkOffsetsKept(&part); err != nil {
+			if err := s.CheckOffsetsKept(&part); err != nil {
 				return err
 			}
 		}
 	}
-	if err := r.finishSettings(ctx); err != nil || !s.progress.HoldsSettings {
+	if err := r.finishSettings(ctx); err != nil || !s.Progress.HoldsSettings {
 		return err
 	}
-	s.progress.HoldsSettings = false
-	return s.commit(ctx)
+	s.Progress.HoldsSettings = false
+	return s.Commit(ctx)
 }
 
-func (r *run) newTargetLog() *targetLog {
-	return &targetLog{cluster: r.cluster, name: r.Topic, id: r.target.id, compacted: r.target.compacted}
+func (r *run) newTargetLog() *target.Log {
+	return &target.Log{Cluster: r.cluster, Name: r.Topic, ID: r.target.ID, Compacted: r.target.Compacted}
 }
 
 // prepare creates the topics, and makes every check that needs no fencing, so that a mistaken
@@ -213,46 +207,46 @@ func (r *run) prepare(ctx context.Context) error {
 	if err := r.createTarget(ctx); err != nil {
 		return err
 	}
-	if !r.resumed && r.TargetPartitions != 0 && r.TargetPartitions != r.target.partitions {
-		return fmt.Errorf("%s exists with %d partitions, and topiccopy.Options.Partitions is %d", r.Topic, r.target.partitions, r.TargetPartitions)
+	if !r.resumed && r.TargetPartitions != 0 && r.TargetPartitions != r.target.Partitions {
+		return fmt.Errorf("%s exists with %d partitions, and topiccopy.Options.Partitions is %d", r.Topic, r.target.Partitions, r.TargetPartitions)
 	}
-	if r.target.id == r.planned.SourceTopicID {
-		return fmt.Errorf("the target is the source topic itself (ID %s): give another topiccopy.Options.Topic or cluster", r.target.id)
+	if r.target.ID == r.planned.SourceTopicID {
+		return fmt.Errorf("the target is the source topic itself (ID %s): give another topiccopy.Options.Topic or cluster", r.target.ID)
 	}
-	if err := r.target.check(r.partitionsNeeded(), r.planned.unfinished()); err != nil {
+	if err := r.target.Check(r.partitionsNeeded(), r.planned.Unfinished()); err != nil {
 		return err
 	}
 	r.warnOfDifferences()
-	r.planned.Partitions = slices.DeleteFunc(r.planned.Partitions, func(p partitionProgress) bool { return p.Partition >= r.target.partitions })
-	if r.planned.TargetTopicID = r.target.id; r.planned.mayHaveWritten() {
+	r.planned.Partitions = slices.DeleteFunc(r.planned.Partitions, func(p progress.Partition) bool { return p.Partition >= r.target.Partitions })
+	if r.planned.TargetTopicID = r.target.ID; r.planned.MayHaveWritten() {
 		return nil
 	}
-	spans, err := r.cluster.offsets(ctx, r.Topic)
+	spans, err := r.cluster.Offsets(ctx, r.Topic)
 	if err != nil {
 		return err
 	}
 	if r.onlyCreates() {
 		for i := range r.planned.Partitions {
 			part := &r.planned.Partitions[i]
-			part.TargetStart, part.TargetOffset = spans[part.Partition].start, spans[part.Partition].start
+			part.TargetStart, part.TargetOffset = spans[part.Partition].Start, spans[part.Partition].Start
 		}
 		return nil
 	}
 	if !r.resumed {
 		r.placeRanges(spans)
 	}
-	if err := r.log.catchUp(ctx); err != nil {
+	if err := r.log.CatchUp(ctx); err != nil {
 		return err
 	}
 	return r.checkTargetIsOurs(r.planned, spans)
 }
 
 func (r *run) warnOfDifferences() {
-	if r.target.partitions < r.source.Partitions || r.target.partitions > r.source.Partitions && !r.source.AtLeast {
+	if r.target.Partitions < r.source.Partitions || r.target.Partitions > r.source.Partitions && !r.source.AtLeast {
 		r.Log.Warnf("%s has %d partitions and the source has %d; records keep their partition, so new producers will put a key in another",
-			r.Topic, r.target.partitions, r.source.Partitions)
+			r.Topic, r.target.Partitions, r.source.Partitions)
 	}
-	if r.target.compacted && !r.source.Configs.HasPolicy("compact") {
+	if r.target.Compacted && !r.source.Configs.HasPolicy("compact") {
 		r.Log.Warnf("%s is compacted, so it will keep only the last record of each key", r.Topic)
 	}
 	if r.Settings.Isolation == job.ReadUncommitted {

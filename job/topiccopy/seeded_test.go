@@ -19,6 +19,7 @@ import (
 
 	"github.com/ktier/ktier/internal/testing/polltest"
 	"github.com/ktier/ktier/job/snapshot"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
 )
 
 var seeds = flag.Int("seeds", 40, "how many histories of a copy to try")
@@ -111,7 +112,7 @@ func (h *history) play() {
 		_, err := h.runAll(h.nextJobs(), h.groups, func(*exchange) {})
 		return err
 	}
-	if err := last(); errors.Is(err, errFenced) { // by a run that was slow to start
+	if err := last(); errors.Is(err, progress.ErrFenced) { // by a run that was slow to start
 		runs.Wait()
 		must(h.t, last())
 	} else {

@@ -12,6 +12,9 @@ import (
 
 	"github.com/ktier/ktier/internal/job/input"
 	"github.com/ktier/ktier/job/snapshot"
+	"github.com/ktier/ktier/job/topiccopy/internal/produce"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 )
 
 // topicsAtOnce hides the round trips of small topics. Each has a few connections of its own.
@@ -26,16 +29,16 @@ type session struct {
 	origin       origin
 	jobs         []config
 
-	cluster *cluster
+	cluster *target.Cluster
 	runs    []*run
 }
 
 // run first plans every topic, so that most mistakes show before anything is written.
 func (s *session) run(ctx context.Context) (result Result, err error) {
-	if s.cluster, err = connect(ctx, s.connection, s.stallTimeout, s.log); err != nil {
+	if s.cluster, err = target.Connect(ctx, s.connection, s.stallTimeout, s.log); err != nil {
 		return result, err
 	}
-	defer s.cluster.close()
+	defer s.cluster.Close()
 	unrecorded, err := s.origin.unrecorded(ctx)
 	if err != nil {
 		return result, err
@@ -44,10 +47,10 @@ func (s *session) run(ctx context.Context) (result Result, err error) {
 	if err != nil {
 		return result, err
 	}
-	defer s.newRuns(groups).close()
+	defer s.newRuns(groups).Close()
 	s.each(ctx, (*run).plan)
 	s.dropEarlierTargets()
-	var planned []progress
+	var planned []progress.Job
 	var padding int64
 	for _, r := range s.runs {
 		if r.err == nil {
@@ -81,12 +84,12 @@ func (s *session) run(ctx context.Context) (result Result, err error) {
 }
 
 // newRuns returns the log that they share.
-func (s *session) newRuns(groups []snapshot.Group) *progressLog {
+func (s *session) newRuns(groups []snapshot.Group) *progress.Log {
 	var targets []string
 	for _, j := range s.jobs {
 		targets = append(targets, j.Topic)
 	}
-	log, shared, commits := newProgressLog(s.cluster, targets), newRoom(), commitsByPartition(groups)
+	log, shared, commits := progress.NewLog(s.cluster, targets), produce.NewRoom(), commitsByPartition(groups)
 	for _, j := range s.jobs {
 		s.runs = append(s.runs, &run{config: j, cluster: s.cluster, log: log, room: shared, commitsIn: commits[j.Settings.Topic]})
 	}
@@ -118,7 +121,7 @@ func (s *session) dropEarlierTargets() {
 	targets := make(map[StoredTopic]bool)
 	for _, r := range s.runs {
 		if r.exists && r.Topic != r.Settings.Topic {
-			targets[StoredTopic{r.Topic, r.target.id}] = true
+			targets[StoredTopic{r.Topic, r.target.ID}] = true
 		}
 	}
 	s.runs = slices.DeleteFunc(s.runs, func(r *run) bool { return targets[StoredTopic{r.Settings.Topic, r.planned.SourceTopicID}] })

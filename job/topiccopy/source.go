@@ -15,6 +15,7 @@ import (
 	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/job/snapshot"
 	"github.com/ktier/ktier/job/topiccopy/internal/settings"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -126,7 +127,7 @@ func (s *tieredSource) askBrokers(ctx context.Context) (id remotereader.UUID, co
 	if err = cmp.Or(err, topics[s.Topic].Err); err != nil {
 		return id, nil, err
 	}
-	configs, err = topicConfigs(ctx, s.admin, s.Topic)
+	configs, err = target.TopicConfigs(ctx, s.admin, s.Topic)
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
 		s.Log.Warnf("a new target will not take the settings of %s, since the source's user lacks DescribeConfigs on it", s.Topic)
 		configs, err = nil, nil

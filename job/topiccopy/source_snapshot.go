@@ -12,7 +12,9 @@ import (
 	"github.com/ktier/ktier/internal/survey"
 	"github.com/ktier/ktier/job"
 	"github.com/ktier/ktier/job/snapshot"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
 	"github.com/ktier/ktier/job/topiccopy/internal/settings"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -153,7 +155,7 @@ func (s *recordedSource) Ranges(ctx context.Context, isolation string) ([]consum
 // refuseRecreated refuses to bring back a topic that was deleted after the snapshot.
 func (r *run) refuseRecreated() error {
 	for _, id := range r.source.Later {
-		if id != r.target.id { // the new cluster may tier to the same bucket
+		if id != r.target.ID { // the new cluster may tier to the same bucket
 			return fmt.Errorf("%s seems to have been deleted and created again after the snapshot, which has it under the ID %s: the bucket has later records under %s; "+
 				"choose one with consumer.TopicID, in a run for this topic alone", r.Settings.Topic, r.source.ID, id)
 		}
@@ -166,7 +168,7 @@ func (r *run) refuseDeletedRecords() error {
 	for _, part := range r.planned.Partitions {
 		if was, known := r.source.recorded(part.Partition); known && !r.source.Outlives && part.Start < min(was.Start, part.Until) {
 			return fmt.Errorf("the copy to %s was begun at offset %d of partition %d, and the snapshot shows that the offsets below %d had been deleted: %s",
-				r.Topic, part.Start, part.Partition, was.Start, startAgainAdvice)
+				r.Topic, part.Start, part.Partition, was.Start, target.StartAgainAdvice)
 		}
 	}
 	return nil
@@ -175,12 +177,12 @@ func (r *run) refuseDeletedRecords() error {
 // refuseEmptyCopy refuses to call a copy finished that took the topic for never tiered, as it does
 // under another cluster's key prefix.
 func (r *run) refuseEmptyCopy(ctx context.Context) error {
-	if !r.resumed || r.source.Recorded == nil || slices.ContainsFunc(r.planned.Partitions, func(p partitionProgress) bool { return p.Start < p.Until }) {
+	if !r.resumed || r.source.Recorded == nil || slices.ContainsFunc(r.planned.Partitions, func(p progress.Partition) bool { return p.Start < p.Until }) {
 		return nil
 	}
 	ranges, err := r.Source.Ranges(ctx, r.Settings.Isolation)
 	if slices.ContainsFunc(ranges, func(rg consumer.Range) bool { return rg.From < *rg.Until }) {
-		return fmt.Errorf("the first run of the copy to %s found no record, and this bucket has some: %s", r.Topic, startAgainAdvice)
+		return fmt.Errorf("the first run of the copy to %s found no record, and this bucket has some: %s", r.Topic, target.StartAgainAdvice)
 	}
 	return err
 }

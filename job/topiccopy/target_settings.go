@@ -11,28 +11,29 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
 	"github.com/ktier/ktier/job/topiccopy/internal/settings"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 )
 
 // tieringKey comes before the settings that are refused without it.
 const tieringKey = "remote.storage.enable"
 
 // chooseSettings returns what the target is to have in the end, and what overrides that until then.
-func (r *run) chooseSettings(ctx context.Context) (wanted, held settings.Values, defaults topic) {
+func (r *run) chooseSettings(ctx context.Context) (wanted, held settings.Values, defaults target.Topic) {
 	unused := r.Topic
 	if r.exists { // a name that starts like it is likely to be allowed too
 		unused = fmt.Sprintf("%.240s.dry-run", r.Topic)
 	}
-	defaults = r.cluster.defaults(ctx, unused)
+	defaults = r.cluster.Defaults(ctx, unused)
 	if r.source.Recorded != nil {
-		wanted = settings.ForRestore(r.source.Configs, r.source.Recorded.Settings, defaults.configs)
+		wanted = settings.ForRestore(r.source.Configs, r.source.Recorded.Settings, defaults.Configs)
 	} else {
-		wanted = settings.ForReplay(r.source.Configs, defaults.configs)
+		wanted = settings.ForReplay(r.source.Configs, defaults.Configs)
 	}
 	if r.changesSettings() && !r.onlyCreates() {
-		held = settings.WhileCopying(wanted, defaults.configs)
+		held = settings.WhileCopying(wanted, defaults.Configs)
 	}
 	return wanted, held, defaults
 }
@@ -52,36 +53,36 @@ func (r *run) createTarget(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		replicas := defaultReplicas
+		replicas := target.DefaultReplicas
 		if r.source.Recorded != nil {
 			if replicas, configs, err = r.fitToCluster(ctx, configs, defaults); err != nil {
 				return err
 			}
 		}
-		var t topic
-		if t, created, err = r.cluster.create(ctx, r.Topic, partitions, replicas, configs); err != nil {
+		var t target.Topic
+		if t, created, err = r.cluster.Create(ctx, r.Topic, partitions, replicas, configs); err != nil {
 			return err
 		}
-		if r.target, r.exists = newTarget(t), true; created {
-			r.Log.Infof("created %s with %d partitions, a replication factor of %d, and %s", r.Topic, t.partitions, t.replicas, strings.Join(configs.Pairs(), " "))
+		if r.target, r.exists = target.NewLimits(t), true; created {
+			r.Log.Infof("created %s with %d partitions, a replication factor of %d, and %s", r.Topic, t.Partitions, t.Replicas, strings.Join(configs.Pairs(), " "))
 		}
 	}
 	// A topic that is just as this run would create it was created by one, which may have been killed.
 	whole := r.Append == "" && r.Partitions == "" && r.Shards == nil
-	r.planned.HoldsSettings = whole && len(held) > 0 && (created || maps.Equal(r.target.configs.With(configs), r.target.configs))
+	r.planned.HoldsSettings = whole && len(held) > 0 && (created || maps.Equal(r.target.Configs.With(configs), r.target.Configs))
 	return nil
 }
 
 // fitToCluster returns the source's replication factor and settings, as far as the target's cluster takes them.
-func (r *run) fitToCluster(ctx context.Context, configs settings.Values, defaults topic) (replicas int, taken settings.Values, err error) {
-	brokers, err := r.cluster.countBrokers(ctx)
+func (r *run) fitToCluster(ctx context.Context, configs settings.Values, defaults target.Topic) (replicas int, taken settings.Values, err error) {
+	brokers, err := r.cluster.CountBrokers(ctx)
 	if err != nil {
 		return 0, nil, err
 	}
-	if replicas = min(r.source.Recorded.Replicas, brokers); replicas <= defaults.replicas || r.cluster.refusal(ctx, r.Topic, replicas, nil) != nil {
-		replicas = defaultReplicas
+	if replicas = min(r.source.Recorded.Replicas, brokers); replicas <= defaults.Replicas || r.cluster.Refusal(ctx, r.Topic, replicas, nil) != nil {
+		replicas = target.DefaultReplicas
 	}
-	copies := max(replicas, defaults.replicas)
+	copies := max(replicas, defaults.Replicas)
 	if copies > 0 && copies < r.source.Recorded.Replicas {
 		r.Log.Warnf("%s had a replication factor of %d, and gets %d in this cluster", r.Topic, r.source.Recorded.Replicas, copies)
 	}
@@ -90,7 +91,7 @@ func (r *run) fitToCluster(ctx context.Context, configs settings.Values, default
 		r.warnOfSetting(inSync, configs[inSync], errors.New("it has fewer replicas"))
 		delete(configs, inSync)
 	}
-	if r.cluster.refusal(ctx, r.Topic, replicas, configs) == nil {
+	if r.cluster.Refusal(ctx, r.Topic, replicas, configs) == nil {
 		return replicas, configs, nil
 	}
 	taken = make(settings.Values)
@@ -99,7 +100,7 @@ func (r *run) fitToCluster(ctx context.Context, configs settings.Values, default
 		if delete(configs, key); !wanted {
 			continue
 		}
-		if refusal := r.cluster.refusal(ctx, r.Topic, replicas, taken.With(settings.Values{key: value})); refusal != nil {
+		if refusal := r.cluster.Refusal(ctx, r.Topic, replicas, taken.With(settings.Values{key: value})); refusal != nil {
 			r.warnOfSetting(key, value, refusal)
 		} else {
 			taken[key] = value
@@ -112,20 +113,6 @@ func (r *run) warnOfSetting(key, value string, why error) {
 	r.Log.Warnf("%s does not get its old %s=%s: %v", r.Topic, key, value, why)
 }
 
-// refusal says why the cluster would not create such a topic, by a dry run. It leaves failures of
-// any other kind to the real request.
-func (c *cluster) refusal(ctx context.Context, name string, replicas int, configs settings.Values) error {
-	tried, _ := c.admin.ValidateCreateTopics(ctx, 1, int16(replicas), nullable(configs), name)
-	if refusesSetting(tried[name].Err) {
-		return errors.New(cmp.Or(tried[name].ErrMessage, tried[name].Err.Error()))
-	}
-	return nil
-}
-
-func refusesSetting(err error) bool {
-	return errors.Is(err, kerr.InvalidConfig) || errors.Is(err, kerr.PolicyViolation) || errors.Is(err, kerr.InvalidReplicationFactor)
-}
-
 // finishSettings gives a complete target the settings that were held back, but for a retention that
 // would delete records at once. That is left to the user, as is any change to a topic of the user's own.
 func (r *run) finishSettings(ctx context.Context) error {
@@ -136,11 +123,11 @@ func (r *run) finishSettings(ctx context.Context) error {
 	if r.source.Recorded == nil { // the rest are the same during a replay and after it
 		maps.DeleteFunc(held, func(key, _ string) bool { return key != settings.Policy && key != settings.Compression })
 	}
-	final := defaults.configs.With(wanted)
+	final := defaults.Configs.With(wanted)
 	r.settingsLeft = make(settings.Values)
 	for key := range held {
 		value, known := final[key]
-		if _, exists := r.target.configs[key]; !known || !exists {
+		if _, exists := r.target.Configs[key]; !known || !exists {
 			continue
 		}
 		_, explicit := wanted[key]
@@ -148,11 +135,11 @@ func (r *run) finishSettings(ctx context.Context) error {
 		if explicit {
 			change = kadm.AlterConfig{Op: kadm.SetConfig, Name: key, Value: &value}
 		}
-		switch differs := r.target.configs[key] != value; {
+		switch differs := r.target.Configs[key] != value; {
 		case differs && (!r.reached.HoldsSettings || r.wouldDelete(ctx, key, final)):
 			r.settingsLeft[key] = value
 		case r.reached.HoldsSettings && (differs || !explicit):
-			if err := r.cluster.alter(ctx, r.Topic, change); refusesSetting(err) {
+			if err := r.cluster.Alter(ctx, r.Topic, change); target.RefusesSetting(err) {
 				r.warnOfSetting(key, value, err)
 			} else if err != nil {
 				return err
@@ -169,28 +156,16 @@ func (r *run) wouldDelete(ctx context.Context, key string, final settings.Values
 		return false
 	}
 	if key == settings.RetentionBytes {
-		return slices.ContainsFunc(r.reached.Partitions, func(part partitionProgress) bool { return part.Bytes > limit })
+		return slices.ContainsFunc(r.reached.Partitions, func(part progress.Partition) bool { return part.Bytes > limit })
 	}
 	// Retention stops at the first segment that has a young record.
 	var young kadm.ListedOffsets
-	err := r.cluster.retry(ctx, "searching "+r.Topic+" by time", func(ctx context.Context) (err error) {
-		young, err = r.cluster.admin.ListOffsetsAfterMilli(ctx, max(soonDeleted(limit, time.Now().UnixMilli()), 0), r.Topic)
+	err := r.cluster.Retry(ctx, "searching "+r.Topic+" by time", func(ctx context.Context) (err error) {
+		young, err = r.cluster.Admin.ListOffsetsAfterMilli(ctx, max(target.SoonDeleted(limit, time.Now().UnixMilli()), 0), r.Topic)
 		return cmp.Or(err, young.Error())
 	})
-	return err != nil || slices.ContainsFunc(r.reached.Partitions, func(part partitionProgress) bool {
+	return err != nil || slices.ContainsFunc(r.reached.Partitions, func(part progress.Partition) bool {
 		first, found := young.Lookup(r.Topic, part.Partition)
 		return part.Records > 0 && (!found || first.Offset != part.TargetStart)
 	})
-}
-
-func (c *cluster) alter(ctx context.Context, name string, change kadm.AlterConfig) error {
-	err := c.retry(ctx, fmt.Sprintf("setting the %s of %s", change.Name, name), func(ctx context.Context) error {
-		altered, err := c.admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{change}, name)
-		result, missing := altered.On(name, nil)
-		if err = cmp.Or(err, missing, result.Err); err != nil && result.ErrMessage != "" {
-			return fmt.Errorf("%w (%s)", err, result.ErrMessage)
-		}
-		return err
-	})
-	return explainDenial(err, "AlterConfigs on the topic "+name)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ktier/ktier/internal/testing/polltest"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 	"github.com/ktier/ktier/remotereader"
 )
 
@@ -72,7 +73,7 @@ func TestARefusedRecordStopsTheRunUntilTheSettingChanges(t *testing.T) {
 		"max.message.bytes": {kgo.Record{Value: noise(17 << 20)}, 0, "2000000", "30000000"},
 	} {
 		t.Run(key, func(t *testing.T) {
-			if testing.Short() && len(c.record.Value) > roundBytes {
+			if testing.Short() && len(c.record.Value) > 16<<20 {
 				t.Skip("it is slow under the race detector")
 			}
 			inRig(t, func(t *testing.T, r *rig) {
@@ -126,7 +127,7 @@ func TestRecordsAreMeasuredAfterCompression(t *testing.T) {
 
 func TestAFullBatchFitsAfterTheBrokerHasCompressedIt(t *testing.T) {
 	const limit, header = 1 << 20, 61
-	size := topic{configs: map[string]string{"max.message.bytes": "1048576", "compression.type": "gzip"}}.batchLimit()
+	size := target.Topic{Configs: map[string]string{"max.message.bytes": "1048576", "compression.type": "gzip"}}.BatchLimit()
 	var compressed bytes.Buffer
 	w := gzip.NewWriter(&compressed)
 	_, err := w.Write(noise(int(size) - header))
@@ -150,7 +151,7 @@ func TestTheProgressHasThreeReplicasWhateverTheDefault(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.kafka.ControlKey(kmsg.CreateTopics.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 			r.kafka.KeepControl()
-			if topic := &req.(*kmsg.CreateTopicsRequest).Topics[0]; topic.ReplicationFactor == defaultReplicas {
+			if topic := &req.(*kmsg.CreateTopicsRequest).Topics[0]; topic.ReplicationFactor == target.DefaultReplicas {
 				topic.ReplicationFactor = 1
 			}
 			return nil, nil, false

@@ -14,6 +14,8 @@ import (
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/job/input"
 	"github.com/ktier/ktier/job/topiccopy/internal/landmark"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 )
 
 // mostSought bounds the records of the source that are looked for in the target.
@@ -36,7 +38,7 @@ type place struct {
 // there on. It returns what it has found even after an error.
 func (r *run) translate(ctx context.Context, offsets map[int32][]int64) (map[position]place, error) {
 	if r.reached.Uncounted {
-		return nil, fmt.Errorf("an earlier release began the copy to %s, and did not note where records went, so no group can be moved: %s", r.Topic, startAgainAdvice)
+		return nil, fmt.Errorf("an earlier release began the copy to %s, and did not note where records went, so no group can be moved: %s", r.Topic, target.StartAgainAdvice)
 	}
 	if !r.source.Live && r.source.Recorded == nil { // the commits are those of another topic of its name
 		r.Log.Warnf("%s is not the topic that the snapshot has, so no group is moved in it", r.Settings.Topic)
@@ -45,7 +47,7 @@ func (r *run) translate(ctx context.Context, offsets map[int32][]int64) (map[pos
 	places := make(map[position]place)
 	var failures []error
 	for _, partition := range slices.Sorted(maps.Keys(offsets)) {
-		if part := r.reached.find(partition); part == nil && r.Partitions == "" {
+		if part := r.reached.Find(partition); part == nil && r.Partitions == "" {
 			r.Log.Warnf("partition %d is no part of the copy to %s, so no group is moved in it", partition, r.Topic)
 		} else if part != nil {
 			err := r.translateIn(ctx, *part, offsets[partition], func(offset, records int64, o Outcome) {
@@ -60,11 +62,11 @@ func (r *run) translate(ctx context.Context, offsets map[int32][]int64) (map[pos
 }
 
 // translateIn tells found how many records were copied from below each offset.
-func (r *run) translateIn(ctx context.Context, part partitionProgress, offsets []int64, found func(offset, records int64, o Outcome)) error {
+func (r *run) translateIn(ctx context.Context, part progress.Partition, offsets []int64, found func(offset, records int64, o Outcome)) error {
 	if part.Records > 0 && part.TargetStart+part.Records != part.TargetOffset {
-		return fmt.Errorf("others wrote to it during the copy, and a group would skip their records: %s", startAgainAdvice)
+		return fmt.Errorf("others wrote to it during the copy, and a group would skip their records: %s", target.StartAgainAdvice)
 	}
-	whole, unknown := part.copied(), make(map[landmark.Stretch][]int64)
+	whole, unknown := part.Copied(), make(map[landmark.Stretch][]int64)
 	for _, offset := range offsets {
 		stretch := part.Landmarks.Around(whole, offset)
 		switch records, known := stretch.RecordsBelow(offset); {
@@ -91,7 +93,7 @@ func (r *run) translateIn(ctx context.Context, part partitionProgress, offsets [
 // recount reads a stretch again. A log can only lose records, so if it has as many as were copied, it
 // has the same ones. Otherwise the counts on either side of an offset are bounds, between which the
 // target's own records decide.
-func (r *run) recount(ctx context.Context, part partitionProgress, s landmark.Stretch, offsets []int64, found func(offset, records int64, o Outcome)) error {
+func (r *run) recount(ctx context.Context, part progress.Partition, s landmark.Stretch, offsets []int64, found func(offset, records int64, o Outcome)) error {
 	var total int64
 	below := make([]int64, 0, len(offsets))
 	lost, err := r.reread(ctx, part.Partition, s.From.Offset, s.Until.Offset, func(record *kgo.Record) bool {
@@ -129,7 +131,7 @@ func (r *run) recount(ctx context.Context, part partitionProgress, s landmark.St
 
 // align returns how many records come before the first that the source still has in a span. That is
 // from least to most. It is most if the source has lost records only before the span.
-func (r *run) align(ctx context.Context, part partitionProgress, span Span, least, most int64) (int64, error) {
+func (r *run) align(ctx context.Context, part progress.Partition, span Span, least, most int64) (int64, error) {
 	var next uint64
 	seed, sought := maphash.MakeSeed(), make(map[uint64]bool)
 	_, err := r.reread(ctx, part.Partition, span.From, span.Until, func(record *kgo.Record) bool {
@@ -144,17 +146,17 @@ func (r *run) align(ctx context.Context, part partitionProgress, span Span, leas
 		return most, err
 	}
 	log, atMost, records := r.newTargetLog(), false, most
-	if err := log.refresh(ctx); err != nil {
+	if err := log.Refresh(ctx); err != nil {
 		return 0, err
 	}
-	err = log.eachRecord(ctx, part.Partition, logSpan{part.TargetStart + most, part.TargetStart + most + 1}, func(record *kgo.Record) bool {
+	err = log.EachRecord(ctx, part.Partition, target.Span{Start: part.TargetStart + most, End: part.TargetStart + most + 1}, func(record *kgo.Record) bool {
 		atMost = digest(seed, record) == next
 		return false
 	})
 	if err != nil || atMost {
 		return most, err
 	}
-	err = log.eachRecord(ctx, part.Partition, logSpan{part.TargetStart + least, part.TargetStart + most}, func(record *kgo.Record) bool {
+	err = log.EachRecord(ctx, part.Partition, target.Span{Start: part.TargetStart + least, End: part.TargetStart + most}, func(record *kgo.Record) bool {
 		if sought[digest(seed, record)] {
 			records = record.Offset - part.TargetStart
 		}
@@ -184,11 +186,11 @@ func digest(seed maphash.Seed, r *kgo.Record) uint64 {
 // reread yields in order the records that the source still has at some offsets, and returns those
 // offsets that it has lost.
 func (r *run) reread(ctx context.Context, partition int32, from, until int64, yield func(*kgo.Record) bool) (lost []Span, err error) {
-	if err := r.Source.Begin(ctx, []consumer.Range{r.reached.rangeOf(partition, from, until)}); err != nil {
+	if err := r.Source.Begin(ctx, []consumer.Range{r.reached.RangeOf(partition, from, until)}); err != nil {
 		return nil, err
 	}
 	for {
-		err := r.Source.Read(ctx, r.reached.rangeOf(partition, from, until), func(c input.Chunk) error {
+		err := r.Source.Read(ctx, r.reached.RangeOf(partition, from, until), func(c input.Chunk) error {
 			if err := c.Await(); err != nil {
 				return err
 			}

@@ -1,15 +1,20 @@
-package topiccopy
+package produce
 
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/ktier/ktier/internal/job/input"
+	"github.com/ktier/ktier/internal/tier"
 	"github.com/ktier/ktier/job/topiccopy/internal/landmark"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
+	"github.com/ktier/ktier/job/topiccopy/internal/rebatch"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 )
 
 const (
@@ -24,35 +29,32 @@ const (
 	spareLandmarks = 32
 )
 
-// A room is what all the writers of a run share: the cores, and memory beside the budget for reading.
-type room struct {
-	cores   *cores
+// A Room is what all the writers of a run share: the cores, and memory beside the budget for reading.
+type Room struct {
+	cores   *rebatch.Cores
 	writers atomic.Int64
 	ahead   chan struct{} // has an entry for each builder that works ahead of its turn
 }
 
-func newRoom() *room {
-	return &room{cores: newCores(), ahead: make(chan struct{}, min(runtime.GOMAXPROCS(0)+1, 16))}
+// NewRoom returns one for a run.
+func NewRoom() *Room {
+	return &Room{cores: rebatch.NewCores(), ahead: make(chan struct{}, min(runtime.GOMAXPROCS(0)+1, 16))}
 }
 
 // A writer numbers batches, and gives them to a sender in rounds. It is not safe for concurrent
 // use, and must not be used after a round has failed.
 type writer struct {
-	sender        *sender // belongs to the goroutine of a round, while there is one
-	target        target
-	room          *room
-	bytesOfOthers map[int32]int64 // what other jobs have copied to each partition
+	Task
+	sender *Sender // belongs to the goroutine of a round, while there is one
+	room   *Room
 
-	// watchUndecided says that the source takes a transaction with no marker for aborted.
-	watchUndecided bool
-
-	// commits has the rising offsets at which groups are, and unpassed those that have no landmark yet.
-	commits, unpassed map[int32][]int64
+	// unpassed has the commits that have no landmark yet.
+	unpassed map[int32][]int64
 
 	// taken is the progress as it will be once the target has every batch.
-	taken progress
+	taken progress.Job
 
-	round          map[int32][]*batch
+	round          map[int32][]*rebatch.Batch
 	bytes, batches int // of the round
 	roundBegan     time.Time
 	uncommitted    bool       // taken differs from what has been, or is being, committed
@@ -60,22 +62,22 @@ type writer struct {
 	failed         bool
 }
 
-func newWriter(s *sender, t target, shared *room, bytesOfOthers map[int32]int64, commits map[int32][]int64) *writer {
+func newWriter(s *Sender, t Task) *writer {
 	w := &writer{
-		sender: s, target: t, room: shared, bytesOfOthers: bytesOfOthers, commits: commits, unpassed: make(map[int32][]int64),
-		taken: s.progress.clone(), round: make(map[int32][]*batch), roundBegan: time.Now(),
+		Task: t, sender: s, room: s.room, unpassed: make(map[int32][]int64),
+		taken: s.Progress.Clone(), round: make(map[int32][]*rebatch.Batch), roundBegan: time.Now(),
 	}
 	for i := range w.taken.Partitions {
 		part := &w.taken.Partitions[i]
-		part.markPosition()
-		passed, _ := slices.BinarySearch(commits[part.Partition], part.From+1)
-		w.unpassed[part.Partition] = commits[part.Partition][passed:]
+		part.MarkPosition()
+		passed, _ := slices.BinarySearch(t.Commits[part.Partition], part.From+1)
+		w.unpassed[part.Partition] = t.Commits[part.Partition][passed:]
 	}
 	return w
 }
 
 // add takes a partition's next batches, up to one that the target cannot take.
-func (w *writer) add(ctx context.Context, part *partitionProgress, batches []*batch) error {
+func (w *writer) add(ctx context.Context, part *progress.Partition, batches []*rebatch.Batch) error {
 	for i, b := range batches {
 		if err := w.addOne(ctx, part, b); err != nil {
 			return err
@@ -85,26 +87,26 @@ func (w *writer) add(ctx context.Context, part *partitionProgress, batches []*ba
 	return nil
 }
 
-func (w *writer) addOne(ctx context.Context, part *partitionProgress, b *batch) error {
-	if w.taken.KeepOffsets && b.firstOffset() != part.From {
+func (w *writer) addOne(ctx context.Context, part *progress.Partition, b *rebatch.Batch) error {
+	if w.taken.KeepOffsets && b.FirstOffset() != part.From {
 		return w.gap(part, part.From)
-	} else if w.taken.KeepOffsets && len(b.runs) > 1 {
-		return w.gap(part, b.runs[0].end)
+	} else if w.taken.KeepOffsets && len(b.Runs) > 1 {
+		return w.gap(part, b.Runs[0].End)
 	}
-	if err := w.target.bytesRefusal(w.bytesOfOthers[part.Partition] + part.Bytes + b.size); err != nil {
-		return refusalOf(w.taken.SourceTopic, part.Partition, b.firstOffset(), err)
+	if err := w.Target.BytesRefusal(w.BytesOfOthers[part.Partition] + part.Bytes + b.Size); err != nil {
+		return rebatch.RefusalOf(w.taken.SourceTopic, part.Partition, b.FirstOffset(), err)
 	}
 	records := part.Records
-	for _, run := range b.runs {
+	for _, run := range b.Runs {
 		w.markCommits(part, run, records)
-		records += run.end - run.start
+		records += run.End - run.Start
 	}
-	b.Sequence, b.Bytes, b.Newest = part.Sequence, part.Bytes+b.size, max(part.Newest, b.maxTimestamp)
-	b.writeHeader(*w.taken.Producer)
-	w.taken.pass(part, b.pendingBatch)
+	b.Sequence, b.Bytes, b.Newest = part.Sequence, part.Bytes+b.Size, max(part.Newest, b.MaxTimestamp)
+	b.WriteHeader(*w.taken.Producer)
+	w.taken.Pass(part, b.PendingBatch)
 	part.From, part.LeaderEpoch = b.From, b.LeaderEpoch // which goes back after a truncation
 	w.round[part.Partition] = append(w.round[part.Partition], b)
-	w.bytes, w.batches, w.uncommitted = w.bytes+len(b.data), w.batches+1, true
+	w.bytes, w.batches, w.uncommitted = w.bytes+len(b.Data), w.batches+1, true
 	if w.bytes >= roundBytes/int(max(w.room.writers.Load(), 1)) || w.batches >= roundBatches {
 		return w.startRound(ctx)
 	}
@@ -112,56 +114,56 @@ func (w *writer) addOne(ctx context.Context, part *partitionProgress, b *batch) 
 }
 
 // markCommits adds a landmark for each commit up to the end of a run of records, which so many come before.
-func (w *writer) markCommits(part *partitionProgress, run logSpan, before int64) {
-	for commits := w.unpassed[part.Partition]; len(commits) > 0 && commits[0] <= run.end; commits = commits[1:] {
-		part.Landmarks = part.Landmarks.Add(landmark.Landmark{Offset: commits[0], Records: before + max(commits[0]-run.start, 0)})
+func (w *writer) markCommits(part *progress.Partition, run target.Span, before int64) {
+	for commits := w.unpassed[part.Partition]; len(commits) > 0 && commits[0] <= run.End; commits = commits[1:] {
+		part.Landmarks = part.Landmarks.Add(landmark.Landmark{Offset: commits[0], Records: before + max(commits[0]-run.Start, 0)})
 		w.unpassed[part.Partition] = commits[1:]
 	}
 }
 
 // pass moves to the end of a chunk, which can have offsets with no record to copy.
-func (w *writer) pass(part *partitionProgress, c input.Chunk) error {
+func (w *writer) pass(part *progress.Partition, c input.Chunk) error {
 	w.taken.SourceTopicID = cmp.Or(w.taken.SourceTopicID, c.TopicID) // a plan need not have it
 	if next := min(c.Next.Offset, part.Until); next > part.From {
 		if w.taken.KeepOffsets {
 			return w.gap(part, part.From)
 		}
-		w.markCommits(part, logSpan{next, next}, part.Records)
-		part.From, part.LeaderEpoch, w.uncommitted = next, knownEpoch(c.Next.Epoch), true
+		w.markCommits(part, target.Span{Start: next, End: next}, part.Records)
+		part.From, part.LeaderEpoch, w.uncommitted = next, rebatch.KnownEpoch(c.Next.Epoch), true
 	}
 	return nil
 }
 
 // lose notes offsets that the source has been allowed to go past.
-func (w *writer) lose(part *partitionProgress, from, until int64) {
+func (w *writer) lose(part *progress.Partition, from, until int64) {
 	if from < until {
-		part.Lost, w.uncommitted = append(part.Lost, lostSpan{From: from, Until: until}), true
+		part.Lost, w.uncommitted = append(part.Lost, progress.LostSpan{From: from, Until: until}), true
 	}
 }
 
 // An outcome is an aborted batch, or a marker.
 type outcome struct {
-	logSpan
+	target.Span
 	producer int64
 	marker   bool
 }
 
 // noteOutcome counts a producer's aborted batches as lost, until its marker shows that they did abort.
-func (p *partitionProgress) noteOutcome(o outcome) {
-	switch i := slices.IndexFunc(p.Lost, func(l lostSpan) bool { return l.Producer != nil && *l.Producer == o.producer }); {
-	case o.marker && i >= 0 && p.Lost[i].From < o.start:
+func noteOutcome(p *progress.Partition, o outcome) {
+	switch i := slices.IndexFunc(p.Lost, func(l progress.LostSpan) bool { return l.Producer != nil && *l.Producer == o.producer }); {
+	case o.marker && i >= 0 && p.Lost[i].From < o.Start:
 		p.Lost = slices.Delete(p.Lost, i, i+1)
 	case o.marker:
 	case i >= 0:
-		p.Lost[i].Until = max(p.Lost[i].Until, o.end)
+		p.Lost[i].Until = max(p.Lost[i].Until, o.End)
 	default:
-		p.Lost = append(p.Lost, lostSpan{o.start, o.end, &o.producer})
+		p.Lost = append(p.Lost, progress.LostSpan{From: o.Start, Until: o.End, Producer: &o.producer})
 	}
 }
 
 // finish notes that a range has been read to its end, and that the source had nothing past read.
-func (w *writer) finish(part *partitionProgress, read int64) {
-	if part.unfinished() {
+func (w *writer) finish(part *progress.Partition, read int64) {
+	if part.Unfinished() {
 		w.lose(part, read, part.Until)
 		part.Until, w.uncommitted = part.From, true
 	}
@@ -191,11 +193,11 @@ func (w *writer) flush(ctx context.Context) error {
 func (w *writer) startRound(ctx context.Context) error {
 	for i := range w.taken.Partitions {
 		part := &w.taken.Partitions[i]
-		part.Landmarks = part.Landmarks.Thin(part.copied(), w.commits[part.Partition], spareLandmarks, max(jobLandmarks/len(w.taken.Partitions), 1))
+		part.Landmarks = part.Landmarks.Thin(part.Copied(), w.Commits[part.Partition], spareLandmarks, max(jobLandmarks/len(w.taken.Partitions), 1))
 	}
-	next, sent := &round{w.round, w.taken.clone()}, make(chan error, 1)
+	next, sent := &round{w.round, w.taken.Clone()}, make(chan error, 1)
 	for i := range w.taken.Partitions {
-		w.taken.Partitions[i].markPosition()
+		w.taken.Partitions[i].MarkPosition()
 	}
 	if w.uncommitted = len(next.batches) > 0; w.uncommitted { // only a later commit has their result
 		w.sender.offered <- next
@@ -208,7 +210,7 @@ func (w *writer) startRound(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.round, w.bytes, w.batches, w.roundBegan, w.sent = make(map[int32][]*batch), 0, 0, time.Now(), sent
+	w.round, w.bytes, w.batches, w.roundBegan, w.sent = make(map[int32][]*rebatch.Batch), 0, 0, time.Now(), sent
 	go func() { sent <- w.sender.sendRound(next) }()
 	return nil
 }
@@ -222,4 +224,16 @@ func (w *writer) awaitRound(ctx context.Context) error {
 	err := <-w.sent
 	w.sent, w.failed = nil, err != nil
 	return err
+}
+
+// GapError says that an offset has no record to copy.
+func GapError(topic string, partition int32, offset int64) error {
+	return fmt.Errorf("%s-%d has no record at offset %d, as after a transaction, compaction or a loss, and Kafka lets no client write a gap: "+
+		"copy the topic to a new target without topiccopy.Options.KeepOffsets", topic, partition, offset)
+}
+
+// gap stops one partition, and lets the others go on.
+func (w *writer) gap(part *progress.Partition, offset int64) error {
+	err := GapError(w.taken.SourceTopic, part.Partition, offset)
+	return &input.ReadError{Key: tier.Key{Topic: w.taken.SourceTopic, Partition: part.Partition}, Err: err, Text: err.Error(), Alone: true}
 }

@@ -1,4 +1,4 @@
-package topiccopy
+package rebatch
 
 import (
 	"bytes"
@@ -32,26 +32,26 @@ var (
 
 // compress moves the batch to memory of its own, in a codec unless it is smaller as it is. If it is
 // then larger than limit, it is as small as zstd can make it.
-func (b *batch) compress(codec kgo.CompressionCodecType, limit int) {
+func (b *Batch) compress(codec kgo.CompressionCodecType, limit int) {
 	scratch := scratchBuffers.Get().(*bytes.Buffer)
 	defer scratchBuffers.Put(scratch)
-	header, plain := b.data[:recordbatch.HeaderSize], b.data[recordbatch.HeaderSize:]
+	header, plain := b.Data[:recordbatch.HeaderSize], b.Data[recordbatch.HeaderSize:]
 	try := func(compress compressor, codec kgo.CompressionCodecType) {
 		scratch.Reset()
-		if records := compress(scratch, plain); records != nil && len(header)+len(records) < len(b.data) {
-			b.data, b.codec = bytes.Join([][]byte{header, records}, nil), codec // slices.Concat would clear the memory first
+		if records := compress(scratch, plain); records != nil && len(header)+len(records) < len(b.Data) {
+			b.Data, b.codec = bytes.Join([][]byte{header, records}, nil), codec // slices.Concat would clear the memory first
 		}
 	}
 	if codec != kgo.CodecNone {
 		try(compressors[codec], codec)
 	}
 	for _, stronger := range []compressor{zstdFrame, strongestZstd} {
-		if len(b.data) > limit {
+		if len(b.Data) > limit {
 			try(stronger, kgo.CodecZstd)
 		}
 	}
 	if b.codec == kgo.CodecNone {
-		b.data = bytes.Clone(b.data)
+		b.Data = bytes.Clone(b.Data)
 	}
 }
 

@@ -1,4 +1,4 @@
-package topiccopy
+package target
 
 import (
 	"cmp"
@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	retryPause = 100 * time.Millisecond
+	// RetryPause is the time between two tries of a request.
+	RetryPause = 100 * time.Millisecond
 
 	// silenceWarning is how long the target may be silent before the user is told.
 	silenceWarning = 10 * time.Second
@@ -45,27 +46,28 @@ func (t *throttle) OnBrokerThrottle(_ kgo.BrokerMetadata, wait time.Duration, _ 
 	}
 }
 
-// left returns how long there is still to wait, which is negative once a throttle has passed.
-func (t *throttle) left() time.Duration {
+// QuotaWait returns how long the brokers still want the copy to wait, which is negative once a throttle has passed.
+func (c *Cluster) QuotaWait() time.Duration {
+	t := c.throttle
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return time.Until(t.until)
 }
 
-// patience returns a context that ends after the stall timeout. Waiting for a quota does not count.
-func (c *cluster) patience(ctx context.Context, what string) (_ context.Context, cancel func()) {
+// Patience returns a context that ends after the stall timeout. Waiting for a quota does not count.
+func (c *Cluster) Patience(ctx context.Context, what string) (_ context.Context, cancel func()) {
 	ctx, end := context.WithCancelCause(ctx)
 	ended := make(chan struct{})
-	watcher := time.AfterFunc(retryPause, func() { // so a quick request costs no goroutine
+	watcher := time.AfterFunc(RetryPause, func() { // so a quick request costs no goroutine
 		defer close(ended)
-		for waited := time.Duration(0); ctx.Err() == nil; await.Sleep(ctx, retryPause) {
-			if c.throttle.left() > 0 {
+		for waited := time.Duration(0); ctx.Err() == nil; await.Sleep(ctx, RetryPause) {
+			if c.QuotaWait() > 0 {
 				continue
 			}
-			if waited += retryPause; c.stallTimeout > 0 && waited >= c.stallTimeout {
-				end(stallError(c.stallTimeout))
+			if waited += RetryPause; c.StallTimeout > 0 && waited >= c.StallTimeout {
+				end(StallError(c.StallTimeout))
 			} else if waited == silenceWarning {
-				c.log.Warnf("%s has waited for the target cluster for %v", what, waited)
+				c.Log.Warnf("%s has waited for the target cluster for %v", what, waited)
 			}
 		}
 	})
@@ -76,9 +78,9 @@ func (c *cluster) patience(ctx context.Context, what string) (_ context.Context,
 	}
 }
 
-// retry calls try until it succeeds, fails for good or has taken the stall timeout.
-func (c *cluster) retry(ctx context.Context, what string, try func(context.Context) error) error {
-	limited, cancel := c.patience(ctx, what)
+// Retry calls try until it succeeds, fails for good or has taken the stall timeout.
+func (c *Cluster) Retry(ctx context.Context, what string, try func(context.Context) error) error {
+	limited, cancel := c.Patience(ctx, what)
 	defer cancel()
 	var last error
 	for {
@@ -94,14 +96,14 @@ func (c *cluster) retry(ctx context.Context, what string, try func(context.Conte
 			return fmt.Errorf("%s on the target cluster: %w", what, err)
 		}
 		last = err
-		await.Sleep(limited, retryPause)
+		await.Sleep(limited, RetryPause)
 	}
 }
 
-// A stallError has the stall timeout, for which the target has held the copy up.
-type stallError time.Duration
+// A StallError has the stall timeout, for which the target has held the copy up.
+type StallError time.Duration
 
-func (e stallError) Error() string {
+func (e StallError) Error() string {
 	return fmt.Sprintf("the target cluster has stalled for %v (consumer.StallTimeout)", time.Duration(e))
 }
 

@@ -1,4 +1,4 @@
-package topiccopy
+package produce
 
 import (
 	"cmp"
@@ -11,6 +11,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
+	"github.com/ktier/ktier/job/topiccopy/internal/rebatch"
 )
 
 const (
@@ -31,7 +34,7 @@ var errNotAnswered = errors.New("the batch was not sent in time, or the broker's
 // An answer is what became of one batch.
 type answer struct {
 	partition int32
-	batch     *batch
+	batch     *rebatch.Batch
 	offset    int64 // in the target
 	err       error
 }
@@ -48,7 +51,7 @@ func (a answer) refused() bool {
 // request of a connection at a time, so several lanes let it use several cores.
 type lane struct {
 	leader       *kgo.Broker
-	lease        lease
+	lease        progress.Lease
 	requestBytes int
 	queues       []queue
 	answers      []answer
@@ -57,16 +60,16 @@ type lane struct {
 // A queue is the batches that a partition has yet to send, and where the target should put the first.
 type queue struct {
 	partition int32
-	batches   []*batch
+	batches   []*rebatch.Batch
 	offset    int64
 }
 
 // lanes shares out the queued batches.
-func (s *sender) lanes() (lanes []*lane) {
+func (s *Sender) lanes() (lanes []*lane) {
 	byLeader := make(map[int32][]queue)
 	for _, partition := range slices.Sorted(maps.Keys(s.queued)) {
-		leader := s.log.leaders[partition].id
-		byLeader[leader] = append(byLeader[leader], queue{partition, s.queued[partition], s.progress.find(partition).TargetOffset})
+		leader := s.log.Leaders[partition].ID
+		byLeader[leader] = append(byLeader[leader], queue{partition, s.queued[partition], s.Progress.Find(partition).TargetOffset})
 	}
 	for leader, queues := range byLeader {
 		slices.SortStableFunc(queues, longestFirst)
@@ -75,7 +78,7 @@ func (s *sender) lanes() (lanes []*lane) {
 			n = min(mostLanes, len(queues))
 		}
 		for _, client := range s.clients[:n] {
-			lanes = append(lanes, &lane{leader: client.Broker(int(leader)), lease: s.committer.lease, requestBytes: s.requestBytes / n})
+			lanes = append(lanes, &lane{leader: client.Broker(int(leader)), lease: s.committer.Lease, requestBytes: s.requestBytes / n})
 		}
 		for i, q := range queues {
 			l := lanes[len(lanes)-n+i%n]
@@ -89,13 +92,13 @@ func longestFirst(a, b queue) int { return cmp.Compare(len(b.batches), len(a.bat
 
 // produce sends batches, once each, and returns the answers in each partition's order. Meanwhile it
 // announces the next round, if that is offered, and err is from that commit.
-func (s *sender) produce(ctx context.Context) (answers []answer, err error) {
-	defer s.cores.send()()
+func (s *Sender) produce(ctx context.Context) (answers []answer, err error) {
+	defer s.room.cores.Send()()
 	lanes, done := s.lanes(), make(chan struct{})
 	for _, l := range lanes {
 		go func() {
 			// Once requests have their full size, a lane goes on by itself for as long as all is well.
-			for s.produceNext(ctx, l) && s.requestBytes == maxRequestBytes && l.lease.valid() && s.cluster.throttle.left() <= 0 {
+			for s.produceNext(ctx, l) && s.requestBytes == maxRequestBytes && l.lease.Valid() && s.cluster.QuotaWait() <= 0 {
 			}
 			done <- struct{}{}
 		}()
@@ -105,13 +108,13 @@ func (s *sender) produce(ctx context.Context) (answers []answer, err error) {
 		case <-done:
 			left--
 		case next := <-s.offered:
-			if s.cluster.throttle.left() <= 0 {
+			if s.cluster.QuotaWait() <= 0 {
 				s.upcoming = next
-				err = s.commit(ctx)
+				err = s.Commit(ctx)
 			}
 		}
 	}
-	if s.requestBytes = min(2*s.requestBytes, maxRequestBytes); s.cluster.throttle.left() > 0 {
+	if s.requestBytes = min(2*s.requestBytes, maxRequestBytes); s.cluster.QuotaWait() > 0 {
 		s.requestBytes = minRequestBytes
 	}
 	for _, l := range lanes {
@@ -122,12 +125,12 @@ func (s *sender) produce(ctx context.Context) (answers []answer, err error) {
 
 // produceNext sends one request, with the first batch of the longest queues. It reports whether each
 // went where it should, and the lane has more.
-func (s *sender) produceNext(ctx context.Context, l *lane) (more bool) {
+func (s *Sender) produceNext(ctx context.Context, l *lane) (more bool) {
 	slices.SortStableFunc(l.queues, longestFirst)
-	topic, size := kmsg.ProduceRequestTopic{Topic: s.log.name, TopicID: s.log.id}, 0
+	topic, size := kmsg.ProduceRequestTopic{Topic: s.log.Name, TopicID: s.log.ID}, 0
 	var sent []*queue
 	for i, q := range l.queues {
-		if data := q.batches[0].data; size == 0 || size+len(data) <= l.requestBytes {
+		if data := q.batches[0].Data; size == 0 || size+len(data) <= l.requestBytes {
 			topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: q.partition, Records: data})
 			sent, size = append(sent, &l.queues[i]), size+len(data)
 		}
@@ -147,8 +150,8 @@ func (s *sender) produceNext(ctx context.Context, l *lane) (more bool) {
 }
 
 // request returns the results by partition, and the reason why any is missing.
-func (s *sender) request(ctx context.Context, l *lane, topic kmsg.ProduceRequestTopic) (map[int32]kmsg.ProduceResponseTopicPartition, error) {
-	ctx, cancel := s.cluster.patience(ctx, "producing to "+s.log.name)
+func (s *Sender) request(ctx context.Context, l *lane, topic kmsg.ProduceRequestTopic) (map[int32]kmsg.ProduceResponseTopicPartition, error) {
+	ctx, cancel := s.cluster.Patience(ctx, "producing to "+s.log.Name)
 	defer cancel()
 	const allReplicas = -1
 	req := &kmsg.ProduceRequest{Acks: allReplicas, TimeoutMillis: int32(replicationTimeout.Milliseconds()), Topics: []kmsg.ProduceRequestTopic{topic}}
@@ -174,11 +177,11 @@ func (s *sender) request(ctx context.Context, l *lane, topic kmsg.ProduceRequest
 // before it writes it, so this covers the time taken to connect, to log in, or by a pause.
 type leasedRequest struct {
 	*kmsg.ProduceRequest
-	lease lease
+	lease progress.Lease
 }
 
 func (r leasedRequest) AppendTo(dst []byte) []byte {
-	if whole := r.ProduceRequest.AppendTo(dst); r.lease.valid() {
+	if whole := r.ProduceRequest.AppendTo(dst); r.lease.Valid() {
 		return whole
 	}
 	empty := *r.ProduceRequest

@@ -1,4 +1,4 @@
-package topiccopy
+package produce
 
 import (
 	"cmp"
@@ -8,6 +8,9 @@ import (
 
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/job/input"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
+	"github.com/ktier/ktier/job/topiccopy/internal/rebatch"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 )
 
 const (
@@ -20,20 +23,20 @@ const (
 // A partitionReader takes the chunks of one range, several at once.
 type partitionReader struct {
 	*feed
-	part  *partitionProgress // the writer's
-	read  int64              // the offset up to which chunks have been handed over
-	watch bool               // for transactions that have no marker
+	part  *progress.Partition // the writer's
+	read  int64               // the offset up to which chunks have been handed over
+	watch bool                // for transactions that have no marker
 
 	// first, unless nil, builds the batch that has rivals. It alone lives from one chunk to the next.
-	first atomic.Pointer[builder]
+	first atomic.Pointer[rebatch.Builder]
 }
 
 func (f *feed) newReader(r consumer.Range) *partitionReader {
-	p := &partitionReader{feed: f, part: f.taken.find(r.Partition), read: r.From}
-	p.part.Lost = slices.DeleteFunc(p.part.Lost, func(l lostSpan) bool { return l.From >= r.From }) // they will be met again
-	p.watch = f.watchUndecided || slices.ContainsFunc(p.part.Lost, func(l lostSpan) bool { return l.Producer != nil })
+	p := &partitionReader{feed: f, part: f.taken.Find(r.Partition), read: r.From}
+	p.part.Lost = slices.DeleteFunc(p.part.Lost, func(l progress.LostSpan) bool { return l.From >= r.From }) // they will be met again
+	p.watch = f.WatchUndecided || slices.ContainsFunc(p.part.Lost, func(l progress.LostSpan) bool { return l.Producer != nil })
 	if len(p.part.Pending) > 0 {
-		p.first.Store(newBuilder(&f.target, f.room.cores, 0, slices.Clone(p.part.Pending)))
+		p.first.Store(rebatch.NewBuilder(&f.Target, f.room.cores, 0, slices.Clone(p.part.Pending)))
 	}
 	return p
 }
@@ -65,47 +68,47 @@ func (p *partitionReader) take(c input.Chunk) error {
 	defer leave()
 	u := p.first.Load()
 	if u == nil {
-		u = newBuilder(&p.target, p.room.cores, p.sendCost(), nil)
+		u = rebatch.NewBuilder(&p.Target, p.room.cores, p.sendCost(), nil)
 	}
 	var outcomes []outcome
 	var refused error // by the writer, which must then get no later batch
 	drain := func() error {
-		if u.closedBytes >= builtBytes {
+		if u.ClosedBytes >= builtBytes {
 			refused = p.handOver(c, u, nil)
 		}
 		return refused
 	}
 	for stored := range c.Batches {
 		if p.watch && (stored.Aborted || stored.Control()) {
-			outcomes = append(outcomes, outcome{logSpan{stored.BaseOffset, stored.LastOffset + 1}, stored.ProducerID, stored.Control()})
+			outcomes = append(outcomes, outcome{target.Span{Start: stored.BaseOffset, End: stored.LastOffset + 1}, stored.ProducerID, stored.Control()})
 		}
-		if err = u.addStored(stored, drain); err != nil {
+		if err = u.AddStored(stored, drain); err != nil {
 			break
 		}
 	}
 	if refused != nil {
 		return refused
 	}
-	if !u.mustGrow() {
-		u.close()
+	if !u.MustGrow() {
+		u.Close()
 	}
-	if u.rivals == nil {
+	if u.Rivals == nil {
 		p.first.Store(nil)
 	}
-	if u.closedBytes < fewBytes {
+	if u.ClosedBytes < fewBytes {
 		leave()
 	}
 	if err := cmp.Or(p.handOver(c, u, outcomes), err); err != nil {
 		return err
 	}
-	if p.read = c.Next.Offset; u.open != nil {
+	if p.read = c.Next.Offset; u.Open != nil {
 		return nil
 	}
 	return p.use(func() error { return p.pass(p.part, c) })
 }
 
 // handOver gives the writer the batches that are closed, once it has those of the earlier chunks.
-func (p *partitionReader) handOver(c input.Chunk, u *builder, outcomes []outcome) error {
+func (p *partitionReader) handOver(c input.Chunk, u *rebatch.Builder, outcomes []outcome) error {
 	if err := c.Await(); err != nil {
 		return err
 	}
@@ -113,11 +116,11 @@ func (p *partitionReader) handOver(c input.Chunk, u *builder, outcomes []outcome
 		p.lose(p.part, p.read, c.From)
 		p.read = max(p.read, c.From)
 		for _, o := range outcomes {
-			p.part.noteOutcome(o)
+			noteOutcome(p.part, o)
 		}
 		return nil
 	})
-	for some := range slices.Chunk(u.takeClosed(), batchesInTurn) {
+	for some := range slices.Chunk(u.TakeClosed(), batchesInTurn) {
 		if err != nil {
 			break
 		}
@@ -129,7 +132,7 @@ func (p *partitionReader) handOver(c input.Chunk, u *builder, outcomes []outcome
 // finish is called after the last chunk.
 func (p *partitionReader) finish() error {
 	if u := p.first.Load(); u != nil {
-		u.close()
+		u.Close()
 		if err := p.handOver(input.Chunk{}, u, nil); err != nil {
 			return err
 		}

@@ -1,4 +1,4 @@
-package topiccopy
+package rebatch
 
 import (
 	"encoding/binary"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/ktier/ktier/internal/job/input"
 	"github.com/ktier/ktier/internal/wire/logformat"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 	"github.com/ktier/ktier/recordbatch"
 )
 
@@ -19,7 +20,7 @@ var slabs = sync.Pool{New: func() any { return &logformat.Slab{Limit: 2 * fullBa
 
 // join adds the records of a batch that could have gone whole, with no need to decode their fields.
 // It adds none, and returns false, if anything about them is unusual.
-func (u *builder) join(stored input.Batch, codec kgo.CompressionCodecType) bool {
+func (u *Builder) join(stored input.Batch, codec kgo.CompressionCodecType) bool {
 	slab := slabs.Get().(*logformat.Slab)
 	defer slabs.Put(slab)
 	slab.Reset()
@@ -29,17 +30,17 @@ func (u *builder) join(stored input.Batch, codec kgo.CompressionCodecType) bool 
 		return false
 	}
 	u.makeRoom(most, stored.MaxTimestamp, stored.BaseOffset)
-	b := u.open
+	b := u.Open
 	if b == nil {
 		b = u.draft(stored.BaseTimestamp)
 	}
 	data, oldest, newest := b.withRecords(records, stored.Header)
-	if data == nil || newest != stored.MaxTimestamp || u.target.timeRefusal(oldest, u.now) != nil {
+	if data == nil || newest != stored.MaxTimestamp || u.target.TimeRefusal(oldest, u.now) != nil {
 		return false
 	}
-	b.data = data
-	b.note(logSpan{stored.BaseOffset, stored.LastOffset + 1}, newest)
-	u.open, u.epoch, u.codec = b, stored.LeaderEpoch, codec
+	b.Data = data
+	b.note(target.Span{Start: stored.BaseOffset, End: stored.LastOffset + 1}, newest)
+	u.Open, u.epoch, u.codec = b, stored.LeaderEpoch, codec
 	return true
 }
 
@@ -47,8 +48,8 @@ func (u *builder) join(stored input.Batch, codec kgo.CompressionCodecType) bool 
 // their timestamps. It is nil unless they are as many as h says, and have one offset after another. A record is:
 //
 //	length | attributes | timestampDelta | offsetDelta | the key, the value and the headers
-func (b *batch) withRecords(records []byte, h recordbatch.Header) (data []byte, oldest, newest int64) {
-	data, oldest, newest = b.data, math.MaxInt64, math.MinInt64
+func (b *Batch) withRecords(records []byte, h recordbatch.Header) (data []byte, oldest, newest int64) {
+	data, oldest, newest = b.Data, math.MaxInt64, math.MinInt64
 	for i := range int64(h.Count) {
 		length, n := binary.Varint(records)
 		if n <= 0 || length < 1 || length > int64(len(records)-n) {

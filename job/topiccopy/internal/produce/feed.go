@@ -1,4 +1,4 @@
-package topiccopy
+package produce
 
 import (
 	"cmp"
@@ -12,6 +12,7 @@ import (
 	"github.com/ktier/ktier/consumer"
 	"github.com/ktier/ktier/internal/await"
 	"github.com/ktier/ktier/internal/job/input"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 )
 
 const (
@@ -26,6 +27,22 @@ const (
 	batchesInTurn = 8
 )
 
+// A Task is some ranges to copy.
+type Task struct {
+	Source input.Reader // which has begun
+	Ranges []consumer.Range
+	Target target.Limits
+
+	// BytesOfOthers is what other jobs have copied to each partition.
+	BytesOfOthers map[int32]int64
+
+	// Commits has the rising offsets at which groups are, by partition.
+	Commits map[int32][]int64
+
+	// WatchUndecided says that the source takes a transaction with no marker for aborted.
+	WatchUndecided bool
+}
+
 // A feed is how the readers of a topic's partitions take turns at its writer.
 type feed struct {
 	*writer
@@ -37,15 +54,16 @@ type feed struct {
 	inTurn chan struct{} // has an entry for each builder that has waited for its turn
 }
 
-// copyAll reads each range on a goroutine of its own. Whether or not that fails, it returns once the
+// Copy reads each range on a goroutine of its own. Whether or not that fails, it returns once the
 // target has what was read.
-func (w *writer) copyAll(ctx context.Context, source input.Reader, ranges []consumer.Range, log input.Log) error {
+func (s *Sender) Copy(ctx context.Context, t Task) error {
+	w, ranges := newWriter(s, t), t.Ranges
 	w.room.writers.Add(1)
 	defer w.room.writers.Add(-1)
 	sending, stop := input.WithGrace(ctx)
 	defer stop(nil)
 	f := &feed{writer: w, sending: sending, lock: make(chan struct{}, 1), inTurn: make(chan struct{}, buildersInTurn)}
-	f.group, f.reading = input.NewGroup(ctx, log)
+	f.group, f.reading = input.NewGroup(ctx, s.cluster.Log)
 	var readers []*partitionReader
 	for _, r := range ranges {
 		readers = append(readers, f.newReader(r))
@@ -57,7 +75,7 @@ func (w *writer) copyAll(ctx context.Context, source input.Reader, ranges []cons
 		f.group.Go(func() error {
 			defer unread.Done()
 			defer f.unread.Add(-1)
-			if err := source.Read(f.reading, r, readers[i].take); err != nil {
+			if err := t.Source.Read(f.reading, r, readers[i].take); err != nil {
 				return err
 			}
 			return readers[i].finish()

@@ -1,15 +1,16 @@
-package topiccopy
+package progress
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 )
 
 const (
@@ -17,53 +18,55 @@ const (
 	transactionMargin     = 30 * time.Second
 	maxTransactionTimeout = 15 * time.Minute
 
-	// A run may send batches for leaseTime after a commit. One that has fenced it waits for
-	// takeoverTime, which leaves the last of them a second to arrive.
-	leaseTime    = 2 * time.Second
-	takeoverTime = leaseTime + time.Second
+	// A run may send batches for leaseTime after a commit.
+	leaseTime = 2 * time.Second
+
+	// TakeoverTime is how long a run waits after it has fenced another. That leaves the other's last batch a second to arrive.
+	TakeoverTime = leaseTime + time.Second
 )
 
-var errFenced = errors.New("this run was fenced")
+// ErrFenced means that a newer run has taken the job over.
+var ErrFenced = errors.New("this run was fenced")
 
-// A lease is the time at which a run was last known not to be fenced.
-type lease struct{ since time.Time }
+// A Lease is the time at which a run was last known not to be fenced.
+type Lease struct{ since time.Time }
 
-// valid also asks the wall clock, since the monotonic one stops while a machine is suspended.
-func (l lease) valid() bool {
+// Valid also asks the wall clock, since the monotonic one stops while a machine is suspended.
+func (l Lease) Valid() bool {
 	return time.Since(l.since) < leaseTime && time.Since(l.since.Round(0)) < leaseTime
 }
 
-// A committer stores one job's progress, in transactions that hold nothing else. It never
+// A Committer stores one job's progress, in transactions that hold nothing else. It never
 // recovers from a failure, since that could fence a newer run.
-type committer struct {
+type Committer struct {
 	client     *kgo.Client
 	disconnect context.CancelFunc // fails every request of the client
-	cluster    *cluster
+	cluster    *target.Cluster
 	id         string // transactional
 
-	fencedOthersAt time.Time
-	lease          lease
+	FencedOthersAt time.Time
+	Lease          Lease
 	failure        error
 }
 
-// newCommitter fences every earlier run of the job, and returns once their transactions have ended.
-func newCommitter(ctx context.Context, c *cluster, id string, progress topic) (_ *committer, err error) {
+// NewCommitter fences every earlier run of the job, and returns once their transactions have ended.
+func NewCommitter(ctx context.Context, c *target.Cluster, id string, log target.Topic) (_ *Committer, err error) {
 	timeout := maxTransactionTimeout
-	if c.stallTimeout > 0 {
-		timeout = min(timeout, c.stallTimeout+transactionMargin)
+	if c.StallTimeout > 0 {
+		timeout = min(timeout, c.StallTimeout+transactionMargin)
 	}
 	connected, disconnect := context.WithCancel(context.WithoutCancel(ctx))
-	client, err := kgo.NewClient(append(slices.Clone(c.connection),
+	client, err := c.NewClient(
 		kgo.WithContext(connected), kgo.TransactionalID(id), kgo.TransactionTimeout(timeout),
 		kgo.AlwaysRetryEOF(), // the settings have been seen to work, so a broker is restarting
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.Lz4Compression()),
-		kgo.ProducerBatchMaxBytes(int32(progress.batchLimit())))...)
+		kgo.ProducerBatchMaxBytes(int32(log.BatchLimit())))
 	if err != nil {
 		disconnect()
 		return nil, err
 	}
-	m := &committer{client: client, disconnect: disconnect, cluster: c, id: id}
-	err = c.retry(ctx, "starting the transactions of "+id, func(ctx context.Context) error {
+	m := &Committer{client: client, disconnect: disconnect, cluster: c, id: id}
+	err = c.Retry(ctx, "starting the transactions of "+id, func(ctx context.Context) error {
 		_, _, err := client.ProducerID(ctx)
 		return err
 	})
@@ -71,24 +74,25 @@ func newCommitter(ctx context.Context, c *cluster, id string, progress topic) (_
 		err = fmt.Errorf("%w; a transaction may last for %v, so lower consumer.StallTimeout or raise the brokers' transaction.max.timeout.ms", err, timeout)
 	}
 	if err != nil {
-		m.close()
-		return nil, explainDenial(err, "Write on that transactional ID")
+		m.Close()
+		return nil, target.ExplainDenial(err, "Write on that transactional ID")
 	}
-	m.fencedOthersAt = time.Now()
+	m.FencedOthersAt = time.Now()
 	return m, nil
 }
 
-func (m *committer) close() {
+// Close fails any commit that is under way.
+func (m *Committer) Close() {
 	m.disconnect()
 	m.client.Close()
 }
 
-// commit stores the progress, and renews the lease.
-func (m *committer) commit(ctx context.Context, p progress) error {
+// Commit stores the progress, and renews the lease.
+func (m *Committer) Commit(ctx context.Context, p Job) error {
 	if m.failure != nil {
 		return m.failure
 	}
-	ctx, cancel := m.cluster.patience(ctx, "storing the progress")
+	ctx, cancel := m.cluster.Patience(ctx, "storing the progress")
 	defer cancel()
 	defer context.AfterFunc(ctx, m.disconnect)()
 	switch err := m.transact(ctx, p); {
@@ -97,16 +101,16 @@ func (m *committer) commit(ctx context.Context, p progress) error {
 		m.failure = fmt.Errorf("storing the progress: %w", context.Cause(ctx))
 	case fenced(err) || fenced(m.abort(ctx)): // a late Produce can fail in several ways, but the coordinator's answer is plain
 		m.failure = fmt.Errorf("%w: another run of the same copy (%s) has taken over, or a transaction timed out; "+
-			"if no other is running, run the copy again to resume it", errFenced, m.id)
+			"if no other is running, run the copy again to resume it", ErrFenced, m.id)
 	case errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition):
-		m.failure = fmt.Errorf("%s was deleted during the copy: %w", ProgressTopic, err)
+		m.failure = fmt.Errorf("%s was deleted during the copy: %w", Topic, err)
 	default:
-		m.failure = fmt.Errorf("storing the progress in %s: %w", ProgressTopic, explainRefusal(err, ProgressTopic))
+		m.failure = fmt.Errorf("storing the progress in %s: %w", Topic, target.ExplainRefusal(err, Topic))
 	}
 	return m.failure
 }
 
-func (m *committer) transact(ctx context.Context, p progress) error {
+func (m *Committer) transact(ctx context.Context, p Job) error {
 	value, err := json.Marshal(p)
 	if err != nil {
 		return err
@@ -115,7 +119,7 @@ func (m *committer) transact(ctx context.Context, p progress) error {
 		return err
 	}
 	produced := make(chan error, 1)
-	m.client.Produce(ctx, &kgo.Record{Topic: ProgressTopic, Key: []byte(m.id), Value: value}, func(_ *kgo.Record, err error) { produced <- err })
+	m.client.Produce(ctx, &kgo.Record{Topic: Topic, Key: []byte(m.id), Value: value}, func(_ *kgo.Record, err error) { produced <- err })
 	select {
 	case err = <-produced:
 	case <-ctx.Done(): // franz-go does not give up a record that it has sent
@@ -128,12 +132,12 @@ func (m *committer) transact(ctx context.Context, p progress) error {
 	if err := m.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
 		return err
 	}
-	m.lease = lease{asked}
+	m.Lease = Lease{asked}
 	return nil
 }
 
-func (m *committer) abort(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
+func (m *Committer) abort(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, target.BrokerTimeout)
 	defer cancel()
 	if err := m.client.AbortBufferedRecords(ctx); err != nil {
 		return err

@@ -1,4 +1,4 @@
-package topiccopy
+package rebatch
 
 import (
 	"bytes"
@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ktier/ktier/internal/job/input"
+	"github.com/ktier/ktier/job/topiccopy/internal/progress"
+	"github.com/ktier/ktier/job/topiccopy/internal/target"
 )
 
 // The positions of a batch's fields. Package logformat draws the header.
@@ -42,35 +44,36 @@ const (
 	deleteHorizon = 1 << 6
 )
 
-// A batch is a record batch for the target. ktier encodes it, since franz-go's producer
+// A Batch is a record batch for the target. ktier encodes it, since franz-go's producer
 // chooses its own sequences, and wraps timestamps outside the years 1678 to 2262.
-type batch struct {
-	pendingBatch
-	data  []byte // the header, and then the records
+type Batch struct {
+	progress.PendingBatch
+	Data  []byte // the header, and then the records
 	codec kgo.CompressionCodecType
-	runs  []logSpan // the source's offsets that it has
-	size  int64     // about the most that the target stores for it
+	Runs  []target.Span // the source's offsets that it has
+	Size  int64         // about the most that the target stores for it
 
 	// borrowed says that data is still the source's, and must not be changed or kept.
 	borrowed bool
 
-	baseTimestamp, maxTimestamp int64
+	baseTimestamp, MaxTimestamp int64
 }
 
-// firstOffset returns that of the first record in the source.
-func (b *batch) firstOffset() int64 { return b.runs[0].start }
+// FirstOffset returns that of the first record in the source.
+func (b *Batch) FirstOffset() int64 { return b.Runs[0].Start }
 
 // wholeBatch borrows a stored batch that has a record at each of its offsets.
-func wholeBatch(stored input.Batch) *batch {
-	return &batch{
-		pendingBatch: pendingBatch{Records: stored.Count, From: stored.LastOffset + 1, LeaderEpoch: knownEpoch(stored.LeaderEpoch)},
-		data:         stored.Data, borrowed: true, codec: kgo.CompressionCodecType(stored.Attributes & codecBits),
-		runs: []logSpan{{stored.BaseOffset, stored.LastOffset + 1}}, size: int64(stored.Size),
-		baseTimestamp: stored.BaseTimestamp, maxTimestamp: stored.MaxTimestamp,
+func wholeBatch(stored input.Batch) *Batch {
+	return &Batch{
+		PendingBatch: progress.PendingBatch{Records: stored.Count, From: stored.LastOffset + 1, LeaderEpoch: KnownEpoch(stored.LeaderEpoch)},
+		Data:         stored.Data, borrowed: true, codec: kgo.CompressionCodecType(stored.Attributes & codecBits),
+		Runs: []target.Span{{Start: stored.BaseOffset, End: stored.LastOffset + 1}}, Size: int64(stored.Size),
+		baseTimestamp: stored.BaseTimestamp, MaxTimestamp: stored.MaxTimestamp,
 	}
 }
 
-func knownEpoch(epoch int32) *int32 {
+// KnownEpoch returns nil for the leader epoch -1.
+func KnownEpoch(epoch int32) *int32 {
 	if epoch < 0 {
 		return nil
 	}
@@ -90,28 +93,28 @@ func maxSize(r *kgo.Record) int {
 }
 
 // add encodes a record. Null bytes stay null, and empty ones stay empty.
-func (b *batch) add(r *kgo.Record) {
+func (b *Batch) add(r *kgo.Record) {
 	stamp := r.Timestamp.UnixMilli()
 	size := fieldSize(len(r.Key)) + fieldSize(len(r.Value)) + varintSize(int64(len(r.Headers)))
 	for _, h := range r.Headers {
 		size += fieldSize(len(h.Key)) + fieldSize(len(h.Value))
 	}
-	data := appendHead(b.data, stamp-b.baseTimestamp, int64(b.Records), size)
+	data := appendHead(b.Data, stamp-b.baseTimestamp, int64(b.Records), size)
 	data = binary.AppendVarint(appendNullable(appendNullable(data, r.Key), r.Value), int64(len(r.Headers)))
 	for _, h := range r.Headers {
 		data = appendNullable(append(binary.AppendVarint(data, int64(len(h.Key))), h.Key...), h.Value)
 	}
-	b.data = data
-	b.note(logSpan{r.Offset, r.Offset + 1}, stamp)
+	b.Data = data
+	b.note(target.Span{Start: r.Offset, End: r.Offset + 1}, stamp)
 }
 
 // note counts the records that have been added for some offsets of the source, and their latest timestamp.
-func (b *batch) note(run logSpan, stamp int64) {
-	b.Records, b.From, b.maxTimestamp = b.Records+int32(run.end-run.start), run.end, max(b.maxTimestamp, stamp)
-	if last := len(b.runs) - 1; last >= 0 && b.runs[last].end == run.start {
-		b.runs[last].end = run.end
+func (b *Batch) note(run target.Span, stamp int64) {
+	b.Records, b.From, b.MaxTimestamp = b.Records+int32(run.End-run.Start), run.End, max(b.MaxTimestamp, stamp)
+	if last := len(b.Runs) - 1; last >= 0 && b.Runs[last].End == run.Start {
+		b.Runs[last].End = run.End
 	} else {
-		b.runs = append(b.runs, run)
+		b.Runs = append(b.Runs, run)
 	}
 }
 
@@ -137,23 +140,23 @@ func appendNullable(dst, field []byte) []byte {
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// writeHeader completes the batch.
-func (b *batch) writeHeader(producer producerID) {
+// WriteHeader completes the batch.
+func (b *Batch) WriteHeader(producer target.ProducerID) {
 	if b.borrowed {
-		b.data, b.borrowed = bytes.Clone(b.data), false
+		b.Data, b.borrowed = bytes.Clone(b.Data), false
 	}
 	order := binary.BigEndian
-	order.PutUint64(b.data, 0)
-	order.PutUint32(b.data[lengthAt:], uint32(len(b.data)-leaderEpochAt))
-	order.PutUint32(b.data[leaderEpochAt:], math.MaxUint32)
-	b.data[magicAt] = 2
-	order.PutUint16(b.data[attributesAt:], uint16(b.codec))
-	order.PutUint32(b.data[lastOffsetDeltaAt:], uint32(b.Records-1))
-	order.PutUint64(b.data[baseTimestampAt:], uint64(b.baseTimestamp))
-	order.PutUint64(b.data[maxTimestampAt:], uint64(b.maxTimestamp))
-	order.PutUint64(b.data[producerIDAt:], uint64(producer.ID))
-	order.PutUint16(b.data[producerEpochAt:], uint16(producer.Epoch))
-	order.PutUint32(b.data[sequenceAt:], uint32(b.Sequence))
-	order.PutUint32(b.data[countAt:], uint32(b.Records))
-	order.PutUint32(b.data[crcAt:], crc32.Checksum(b.data[attributesAt:], castagnoli))
+	order.PutUint64(b.Data, 0)
+	order.PutUint32(b.Data[lengthAt:], uint32(len(b.Data)-leaderEpochAt))
+	order.PutUint32(b.Data[leaderEpochAt:], math.MaxUint32)
+	b.Data[magicAt] = 2
+	order.PutUint16(b.Data[attributesAt:], uint16(b.codec))
+	order.PutUint32(b.Data[lastOffsetDeltaAt:], uint32(b.Records-1))
+	order.PutUint64(b.Data[baseTimestampAt:], uint64(b.baseTimestamp))
+	order.PutUint64(b.Data[maxTimestampAt:], uint64(b.MaxTimestamp))
+	order.PutUint64(b.Data[producerIDAt:], uint64(producer.ID))
+	order.PutUint16(b.Data[producerEpochAt:], uint16(producer.Epoch))
+	order.PutUint32(b.Data[sequenceAt:], uint32(b.Sequence))
+	order.PutUint32(b.Data[countAt:], uint32(b.Records))
+	order.PutUint32(b.Data[crcAt:], crc32.Checksum(b.Data[attributesAt:], castagnoli))
 }
