@@ -2,7 +2,6 @@ package table
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -74,8 +73,8 @@ func (c *columns) evolve(ctx context.Context, writers []*schema.Writer, rawTimes
 		if err := c.table.Update(ctx, change); err != nil {
 			return err
 		}
-		if next := c.table.Metadata(); next.CurrentSchemaID == meta.CurrentSchemaID && next.Properties[originsProperty] == meta.Properties[originsProperty] {
-			return fmt.Errorf("the catalog has not kept the columns that it was given, or the property %s", originsProperty)
+		if next := c.table.Metadata(); next.CurrentSchemaID == meta.CurrentSchemaID && len(originProperties(next.Properties)) == len(originProperties(meta.Properties)) {
+			return fmt.Errorf("the catalog has not kept the columns that it was given, or the property %s", originsPrefix)
 		}
 	}
 }
@@ -101,7 +100,7 @@ func changeFor(meta *icetable.Metadata, writers []*schema.Writer, rawTimestamp b
 	if !changed && (hasRaw || !rawTimestamp) {
 		return c, nil
 	}
-	b := schemaBuilder{old: current, lastID: meta.LastColumnID, origins: make(map[int][]column.Origin)}
+	b := schemaBuilder{old: current, lastID: meta.LastColumnID, origins: make(origins)}
 	fields := b.fields(values)
 	if raw := rawTimestampField; rawTimestamp && !hasRaw {
 		raw.ID = b.lastID + 1
@@ -114,8 +113,7 @@ func changeFor(meta *icetable.Metadata, writers []*schema.Writer, rawTimestamp b
 	for _, s := range meta.Schemas {
 		id = max(id, s.ID+1)
 	}
-	origins, err := json.Marshal(b.origins)
-	c.Properties = iceberg.Properties{originsProperty: string(origins)}
+	c.Properties, err = b.origins.added(meta.Properties)
 	if next := iceberg.NewSchemaWithIdentifiers(id, current.IdentifierFieldIDs, fields...); !next.Equals(current) {
 		c.Schema = next
 	}

@@ -21,9 +21,6 @@ const (
 	// stateProperty has a state, both in each snapshot of ours and in the table. The one goes back
 	// with a rollback, and the other outlives the snapshots.
 	stateProperty = "ktier.state"
-
-	// originsProperty has the writers' fields that fill each column, by the column's ID.
-	originsProperty = "ktier.origins"
 )
 
 // A state is what a commit stores beside its files. One of a table with no commit is zero.

@@ -1,8 +1,6 @@
 package table
 
 import (
-	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -42,15 +40,15 @@ func outline(t iceberg.Type) (column.Type, []iceberg.NestedField) {
 
 // valuesOf returns the table's current schema as a type that values can be merged into.
 func valuesOf(meta *icetable.Metadata) (column.Type, error) {
-	var origins map[int][]column.Origin
-	if json.Unmarshal([]byte(cmp.Or(meta.Properties[originsProperty], "{}")), &origins) != nil {
-		return column.Type{}, fmt.Errorf("its %s is damaged", originsProperty)
+	stored, err := readOrigins(meta.Properties)
+	if err != nil {
+		return column.Type{}, err
 	}
 	values := column.Type{Kind: column.Struct}
 	for _, f := range meta.CurrentSchema().Fields() {
 		field, ok := column.Field{Name: f.Name, ID: f.ID}, true
 		if !isOwn(f.Name) {
-			field, ok = valueField(f, origins)
+			field, ok = valueField(f, stored)
 		}
 		if !ok {
 			return values, fmt.Errorf("its column %s has been made required, or a part of it has, and any field of a record may be null", f.Name)
@@ -65,17 +63,17 @@ func valuesOf(meta *icetable.Metadata) (column.Type, error) {
 
 // valueField reports false for a field that cannot take nulls. One that another engine added, and
 // that has a part which we cannot write, is of kind Other.
-func valueField(f iceberg.NestedField, origins map[int][]column.Origin) (_ column.Field, ok bool) {
+func valueField(f iceberg.NestedField, stored origins) (_ column.Field, ok bool) {
 	t, inner := outline(f.Type)
 	for i, each := range inner {
 		each.Required = each.Required && (t.Kind != column.Map || i > 0)
-		child, ok := valueField(each, origins)
+		child, ok := valueField(each, stored)
 		if !ok || t.Kind != column.Struct && len(column.NewBatch(child.Type).Columns) == 0 {
-			return column.Field{Name: f.Name, ID: f.ID}, !f.Required && origins[f.ID] == nil
+			return column.Field{Name: f.Name, ID: f.ID}, !f.Required && stored[f.ID] == nil
 		}
 		t.Fields = append(t.Fields, child)
 	}
-	return column.Field{Name: f.Name, ID: f.ID, Type: t, Origins: origins[f.ID]}, !f.Required
+	return column.Field{Name: f.Name, ID: f.ID, Type: t, Origins: stored[f.ID]}, !f.Required
 }
 
 // ownField returns one of our own columns with the table's IDs, and notes which of those are required.
@@ -100,7 +98,7 @@ func ownField(want, stored iceberg.NestedField, required map[int]bool) (_ column
 type schemaBuilder struct {
 	old     *iceberg.Schema
 	lastID  int
-	origins map[int][]column.Origin
+	origins origins
 }
 
 func (b *schemaBuilder) fields(t column.Type) (fields []iceberg.NestedField) {
