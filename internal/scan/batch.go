@@ -42,11 +42,6 @@ type DecodeError struct{ error }
 
 func (e *DecodeError) Unwrap() error { return e.error }
 
-// BatchOf stands for records that have no stored form.
-func BatchOf(records []*kgo.Record) Batch {
-	return Batch{Cut: true, Records: func() ([]*kgo.Record, error) { return records, nil }}
-}
-
 // A decoding is one pass over a raw chunk.
 type decoding struct {
 	*Chunk
@@ -73,7 +68,7 @@ func (c *Chunk) Batches(beforeLarge func() error) iter.Seq[Batch] {
 		d.decoder = logformat.Decoder{Topic: s.r.Topic, Partition: s.r.Partition, Decompressor: s.scanner.cfg.Kafka.Decompressor}
 		d.Chunk, d.beforeLarge, d.slab.Limit = c, beforeLarge, largeBatch
 		if (!s.r.Raw || d.each(yield)) && len(c.Records) > 0 {
-			yield(BatchOf(c.Records))
+			yield(Batch{Cut: true, Records: func() ([]*kgo.Record, error) { return c.Records, nil }})
 		}
 		if d.slab.Limit != 0 {
 			decodings.Put(d)

@@ -84,7 +84,7 @@ func (tp topic) read(ctx context.Context, r consumer.Range, take func(input.Chun
 		}
 	}
 	for some := range slices.Chunk(records, 7) {
-		if err := cmp.Or(take(input.ChunkOf(some...)), ctx.Err()); err != nil {
+		if err := cmp.Or(take(chunkOf(some...)), ctx.Err()); err != nil {
 			return err
 		}
 	}
@@ -255,7 +255,7 @@ func TestPartitionsTakeTurns(t *testing.T) {
 				if synctest.Wait(); reading.Load() != maxTurns {
 					t.Errorf("at offset %d, %d partitions are being read", offset, reading.Load())
 				}
-				if err := cmp.Or(take(input.ChunkOf(&kgo.Record{Topic: topicName, Offset: offset, Value: noise})), ctx.Err()); err != nil {
+				if err := cmp.Or(take(chunkOf(&kgo.Record{Topic: topicName, Offset: offset, Value: noise})), ctx.Err()); err != nil {
 					paused.Store(offset + 1)
 					return err
 				}
@@ -291,7 +291,7 @@ func TestTurnsLoseAndRepeatNothing(t *testing.T) {
 			}
 			starts = append(starts, r.From)
 			for offset := r.From; offset < *r.Until; offset++ {
-				if err := cmp.Or(take(input.ChunkOf(&kgo.Record{Topic: topicName, Offset: offset, Value: value})), ctx.Err()); err != nil {
+				if err := cmp.Or(take(chunkOf(&kgo.Record{Topic: topicName, Offset: offset, Value: value})), ctx.Err()); err != nil {
 					return err
 				}
 				synctest.Wait()
@@ -315,7 +315,7 @@ func TestSmallPartitionsShareTurns(t *testing.T) {
 		defer cancel()
 		_, err := readFunc(func(ctx context.Context, r consumer.Range, take func(input.Chunk) error) error {
 			if r.Partition < maxTurns {
-				return take(input.ChunkOf(record(r.Partition, 0)))
+				return take(chunkOf(record(r.Partition, 0)))
 			}
 			reading.Add(1)
 			<-ctx.Done()
@@ -353,7 +353,7 @@ func TestARunSurvivesTheLossOfItsDraft(t *testing.T) {
 func TestAPartitionThatFailsKeepsItsRecordsUnlessTheyWereTruncated(t *testing.T) {
 	dir, failure := t.TempDir(), errors.New("failure")
 	_, err := readFunc(func(_ context.Context, r consumer.Range, take func(input.Chunk) error) error {
-		return cmp.Or[error](take(input.ChunkOf(record(r.Partition, 0))), &input.ReadError{Err: []error{failure, new(kgo.ErrDataLoss)}[r.Partition], Alone: true})
+		return cmp.Or[error](take(chunkOf(record(r.Partition, 0))), &input.ReadError{Err: []error{failure, new(kgo.ErrDataLoss)}[r.Partition], Alone: true})
 	}).export(t.Context(), inFolder(dir, datafile.Parquet, []consumer.Range{between(0, 0, 9), between(1, 0, 9)}))
 	if rows := exported.Read(t, dir); !errors.Is(err, failure) || len(rows) != 1 || rows[0].Partition != 0 {
 		t.Errorf("got %v: %v", rows, err)
@@ -432,4 +432,10 @@ func TestTheSettingsOfVersion1(t *testing.T) {
 	if string(stored) != want {
 		t.Errorf("got %s: %v", stored, err)
 	}
+}
+
+// chunkOf returns a chunk that has one or more records, and no stored bytes.
+func chunkOf(records ...*kgo.Record) input.Chunk {
+	b, last := input.Batch{Cut: true, Records: func() ([]*kgo.Record, error) { return records, nil }}, records[len(records)-1]
+	return input.Chunk{Batches: slices.Values([]input.Batch{b}), Next: kgo.EpochOffset{Epoch: last.LeaderEpoch, Offset: last.Offset + 1}}
 }

@@ -108,9 +108,7 @@ func storedChunk(records []*kgo.Record) input.Chunk {
 	}
 	stored := input.Batch{Data: b.Bytes(), Records: func() ([]*kgo.Record, error) { return records, nil }}
 	stored.Header, _ = recordbatch.ParseHeader(stored.Data)
-	c := input.ChunkOf(records...)
-	c.Batches = slices.Values([]input.Batch{stored})
-	return c
+	return input.Chunk{Batches: slices.Values([]input.Batch{stored}), Next: kgo.EpochOffset{Offset: stored.LastOffset + 1}}
 }
 
 // with returns the same topic, in other chunks and read with a hook.

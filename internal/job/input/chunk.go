@@ -3,7 +3,6 @@ package input
 import (
 	"cmp"
 	"iter"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -26,12 +25,6 @@ type Chunk struct {
 	TopicID remotereader.UUID
 
 	before *call
-}
-
-// ChunkOf returns a chunk that has one or more records, and no stored bytes.
-func ChunkOf(records ...*kgo.Record) Chunk {
-	last := records[len(records)-1]
-	return Chunk{Batches: slices.Values([]Batch{scan.BatchOf(records)}), Next: kgo.EpochOffset{Epoch: last.LeaderEpoch, Offset: last.Offset + 1}}
 }
 
 // Records yields the records of each batch that has any, up to an error. They are valid until the next are.
