@@ -266,18 +266,18 @@ func TestARoundThatWasAnnouncedEarlyIsResumed(t *testing.T) {
 	for _, killAt := range []int{900, 1100, 2100} {
 		inRig(t, func(t *testing.T, r *rig) {
 			source := newSource(1, 2500).with(func(*kgo.Record) bool { return true }, nil)
-			var batches, announcedAfter atomic.Int32
+			var batches, commits atomic.Int32
 			kill := onBatch(killAt, killAfter)
 			wantError(t, r.runWith(r.job(source), func(e *exchange) {
 				if kill(e); e.hasBatch() {
 					batches.Add(1)
 					time.Sleep(time.Microsecond)
-				} else if e.key == kmsg.EndTxn {
-					announcedAfter.CompareAndSwap(0, batches.Load())
+				} else if e.key == kmsg.EndTxn && batches.Load() < 900 {
+					commits.Add(1)
 				}
 			}), "killed")
-			if n := announcedAfter.Load(); n == 0 || n >= 900 {
-				t.Errorf("the second round was announced after %d batches of the first", n)
+			if commits.Load() != 4 { // a job begins with two
+				t.Errorf("there were %d commits by the first round's 900th batch", commits.Load())
 			}
 			r.aliases.forget()
 			must(t, r.copy(source))
