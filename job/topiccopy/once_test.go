@@ -186,6 +186,22 @@ func TestAllowLossPassesNoMoreThanWasDeleted(t *testing.T) {
 	})
 }
 
+func TestATrimmedBatchOfARivalCounts(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		source := newSource(1, 10)
+		deliver := r.killInFlight(r.job(source))
+		inThree := source.with(func(r *kgo.Record) bool { return r.Offset == 3 || r.Offset == 7 }, nil)
+		wantError(t, r.runWith(r.job(inThree), onBatch(1, killBefore)), "killed")
+		deliver()
+		must(t, r.kafka.DeleteRecords("target", 0, 10))
+		r.aliases.forget()
+		must(t, r.copy(source))
+		if end := r.kafka.PartitionInfo("target", 0).HighWatermark; end != 10 {
+			t.Errorf("the target ends at offset %d", end)
+		}
+	})
+}
+
 func TestACompactedTarget(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		source := newSource(1, 200)

@@ -80,7 +80,7 @@ func (r *run) claim(ctx context.Context, s *produce.Sender) error {
 			return err
 		}
 	}
-	for i := range s.Progress.Partitions { // the batches that takeOver passes may have gaps
+	for i := range s.Progress.Partitions { // the batches that TakeOver passes may have gaps
 		s.Progress.Partitions[i].MarkPosition()
 	}
 	hadPending := s.Progress.HasPending()

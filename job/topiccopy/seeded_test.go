@@ -99,6 +99,7 @@ func (h *history) play() {
 		h.create(target, int32(partitions), "max.message.bytes=600")
 	}
 	var runs sync.WaitGroup
+	defer runs.Wait() // even after a failure, since kfake must outlive them
 	for range 6 {
 		jobs, groups := h.nextJobs(), h.groups
 		runs.Go(func() { _, _ = h.runAll(jobs, groups, h.fault) })

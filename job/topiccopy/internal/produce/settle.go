@@ -111,7 +111,7 @@ func (s *Sender) passDeleted(part *progress.Partition, found target.ScanResult, 
 			}
 			return nil
 		}
-		b, _ := part.FindPending(func(b progress.PendingBatch) bool { return int64(b.End().Since(part.Sequence)) <= gap.End-gap.Start })
+		b := furthestPending(part, gap.End-gap.Start)
 		if exact := int64(b.End().Since(part.Sequence)) == gap.End-gap.Start; !exact || !s.SoleWriter || found.Others {
 			doubt := fmt.Sprintf("offsets %d to %d of %s-%d have been deleted, so it is unknown whether offsets %d to %d of the source were copied",
 				gap.Start, gap.End-1, s.log.Name, part.Partition, part.From, b.From-1)
@@ -123,6 +123,17 @@ func (s *Sender) passDeleted(part *progress.Partition, found target.ScanResult, 
 		s.Progress.Pass(part, b)
 	}
 	return nil
+}
+
+// furthestPending returns the batch that ends latest within so many records, and of rivals the newest.
+func furthestPending(part *progress.Partition, records int64) (furthest progress.PendingBatch) {
+	var most int32
+	for _, b := range part.Pending {
+		if n := b.End().Since(part.Sequence); n >= most && int64(n) <= records {
+			furthest, most = b, n
+		}
+	}
+	return furthest
 }
 
 func (s *Sender) truncated(part *progress.Partition, end int64) error {

@@ -199,12 +199,14 @@ func (w *writer) startRound(ctx context.Context) error {
 	for i := range w.taken.Partitions {
 		w.taken.Partitions[i].MarkPosition()
 	}
-	if w.uncommitted = len(next.batches) > 0; w.uncommitted { // only a later commit has their result
+	// A round is committed before it is sent, so another commit must record that it was.
+	w.uncommitted = len(next.batches) > 0
+	if len(next.batches) > 0 {
 		w.sender.offered <- next
 	}
 	err := w.awaitRound(ctx)
 	select {
-	case <-w.sender.offered: // it came too late
+	case <-w.sender.offered: // the sender has not taken it, so sendRound will announce it
 	default:
 	}
 	if err != nil {

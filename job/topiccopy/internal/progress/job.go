@@ -192,7 +192,8 @@ func (p *Job) Pass(part *Partition, b PendingBatch) {
 		p.Records, part.Records = p.Records+records, part.Records+records
 	}
 	part.Sequence, part.Bytes, part.Newest = b.End(), b.Bytes, b.Newest
-	if b.From > part.From {
+	laterEpoch := b.LeaderEpoch != nil && part.LeaderEpoch != nil && *b.LeaderEpoch > *part.LeaderEpoch
+	if b.From > part.From || laterEpoch { // which goes back after a truncation
 		part.From, part.LeaderEpoch = b.From, b.LeaderEpoch
 	}
 	part.DropPending(func(other PendingBatch) bool { return other.Sequence.Since(part.Sequence) < 0 })

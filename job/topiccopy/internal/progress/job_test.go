@@ -47,6 +47,15 @@ func TestSequencesWrapAsKafkasDo(t *testing.T) {
 	}
 }
 
+func TestABatchFromAfterATruncationMovesThePartitionBack(t *testing.T) {
+	p := Job{Partitions: []Partition{{Until: 200}}}
+	part := &p.Partitions[0]
+	p.Pass(part, PendingBatch{Records: 100, From: 100, LeaderEpoch: new(int32(1))})
+	if p.Pass(part, PendingBatch{Sequence: 100, Records: 10, From: 90, LeaderEpoch: new(int32(2))}); part.From != 90 || *part.LeaderEpoch != 2 {
+		t.Errorf("got %+v", part)
+	}
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {

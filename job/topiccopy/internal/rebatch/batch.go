@@ -53,7 +53,7 @@ type Batch struct {
 	Runs  []target.Span // the source's offsets that it has
 	Size  int64         // about the most that the target stores for it
 
-	// borrowed says that data is still the source's, and must not be changed or kept.
+	// borrowed says that Data is still the source's, and must not be changed or kept.
 	borrowed bool
 
 	baseTimestamp, MaxTimestamp int64
