@@ -21,6 +21,6 @@ func registerReading(cmd *cobra.Command, policy *fallback.Policy, memory, storag
 // limitMemory sets Go's soft memory limit a little above the budget, unless the user has set one.
 func limitMemory(budget int64) {
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(budget + budget/8 + 64<<20)
+		debug.SetMemoryLimit(budget + max(budget/4, 72<<20))
 	}
 }

@@ -45,7 +45,7 @@ func (r *rig) compare(b *testing.B, w *workload, readers ...named) *comparison {
 	}
 	readers = slices.DeleteFunc(readers, func(each named) bool { return !wanted(each.name) })
 	for _, each := range readers {
-		if strings.Contains(each.name, "broker") {
+		if strings.Contains(each.name, "broker") || each.around != nil { // a copy also goes through it
 			r.measure(b, each.reader) // so that the broker's compiler has seen the path
 		}
 	}

@@ -12,10 +12,11 @@ import (
 )
 
 // A decoder with a concurrency of one starts no goroutine, so the pool may drop it
-// unclosed.
+// unclosed. It skips a frame's checksum, since the batch's CRC has covered the frame.
 var zstdDecoders = sync.Pool{New: func() any {
 	d, err := zstd.NewReader(nil,
 		zstd.WithDecoderConcurrency(1),
+		zstd.IgnoreChecksum(true),
 		zstd.WithDecodeAllCapLimit(true),
 		zstd.WithDecoderMaxWindow(wire.MaxDecompressedSize))
 	if err != nil {
