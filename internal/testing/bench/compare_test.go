@@ -44,7 +44,11 @@ func (r *rig) compare(b *testing.B, w *workload, readers ...named) *comparison {
 		}
 	}
 	readers = slices.DeleteFunc(readers, func(each named) bool { return !wanted(each.name) })
-	for _, each := range readers {
+	for i := range readers {
+		each := &readers[i]
+		if each.args[0] == r.command {
+			each.args = r.completed(w, *each)
+		}
 		if strings.Contains(each.name, "broker") || each.around != nil { // a copy also goes through it
 			r.measure(b, each.reader) // so that the broker's compiler has seen the path
 		}
@@ -54,9 +58,6 @@ func (r *rig) compare(b *testing.B, w *workload, readers ...named) *comparison {
 		r.rest(b, c)
 		for turn := range readers {
 			each := readers[(round+turn)%len(readers)]
-			if each.args[0] == r.command {
-				each.args = r.completed(w, each)
-			}
 			c.add(each.name, r.measure(b, each.reader))
 		}
 	}
