@@ -114,8 +114,8 @@ func TestServe(t *testing.T) {
 			t.Errorf("%s is %v, want at least %v", series, got, least)
 		}
 	}
-	if _, body := s.get("/metrics"); !strings.Contains(body, "go_gc_gomemlimit_bytes 7.6546048e+07") {
-		t.Error("the soft memory limit is not 73 MiB")
+	if _, body := s.get("/metrics"); !strings.Contains(body, "go_gc_gomemlimit_bytes 8.388608e+07") {
+		t.Error("the soft memory limit is not 80 MiB")
 	}
 	if status, body := s.get("/healthz"); status != http.StatusOK {
 		t.Errorf("health: %d %s", status, body)

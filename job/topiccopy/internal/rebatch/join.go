@@ -18,8 +18,8 @@ const headGrowth = 2 + (binary.MaxVarintLen64 - 1) + 2
 
 var slabs = sync.Pool{New: func() any { return &logformat.Slab{Limit: 2 * fullBatchBytes} }}
 
-// join adds the records of a batch that could have gone whole, and as then leaves it to the broker to
-// check their fields. It adds none, and returns false, if their lengths, offsets or timestamps are unusual.
+// join adds the records of a batch that could have gone whole. It does not look into their fields, which
+// the broker checks. It adds none, and returns false, if their lengths, offsets or timestamps are unusual.
 func (u *Builder) join(stored input.Batch, codec kgo.CompressionCodecType) bool {
 	slab := slabs.Get().(*logformat.Slab)
 	defer slabs.Put(slab)
