@@ -279,7 +279,11 @@ func TestALaneStopsAtARefusedBatch(t *testing.T) {
 
 // Each record is a batch, and a round has 1,000.
 func TestARoundThatWasAnnouncedEarlyIsResumed(t *testing.T) {
-	for _, killAt := range []int{900, 1100, 2100} {
+	kills := []int{1100, 900, 2100}
+	if testing.Short() { // under the race detector
+		kills = kills[:1]
+	}
+	for _, killAt := range kills {
 		inRig(t, func(t *testing.T, r *rig) {
 			source := newSource(1, 2500).with(func(*kgo.Record) bool { return true }, nil)
 			var batches, commits atomic.Int32

@@ -65,7 +65,11 @@ func TestWhichStoredBatchesGoWhole(t *testing.T) {
 }
 
 func TestJoinedBatchesKeepTheirRecords(t *testing.T) {
-	for seed := range uint64(50) {
+	seeds := uint64(50)
+	if testing.Short() { // under the race detector
+		seeds = 3
+	}
+	for seed := range seeds {
 		random := rand.New(rand.NewPCG(seed, 0))
 		field := func() []byte {
 			return [][]byte{nil, {}, bytes.Repeat([]byte{byte(random.Uint32())}, random.IntN(1<<random.IntN(10)))}[min(random.IntN(6), 2)]
