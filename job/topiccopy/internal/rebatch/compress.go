@@ -55,10 +55,14 @@ func (b *Batch) compress(codec kgo.CompressionCodecType, limit int) {
 	}
 }
 
+// fromFranzGo sets its compressor up at the first use, so that a program which copies nothing does not pay for it.
 func fromFranzGo(codec kgo.CompressionCodec) compressor {
-	theirs, _ := kgo.DefaultCompressor(codec) // which fails only for an unknown codec
+	theirs := sync.OnceValue(func() kgo.Compressor {
+		c, _ := kgo.DefaultCompressor(codec) // which fails only for an unknown codec
+		return c
+	})
 	return func(scratch *bytes.Buffer, plain []byte) []byte {
-		records, _ := theirs.Compress(scratch, plain)
+		records, _ := theirs().Compress(scratch, plain)
 		return records
 	}
 }
